@@ -1,0 +1,1 @@
+"""Wide loads, sub-byte types and tensor cores for Numba kernels."""

@@ -1,0 +1,1 @@
+"""What a value is: scalars, vectors, their arithmetic, and the compiler back ends."""
