@@ -1,0 +1,156 @@
+"""Joins a kernel's machine code to the PTX that it came from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ..vector.arch import Arch
+from .cubin import Cubin
+from .disagreements import llvm_against_ptx, ptx_against_sass
+from .llvm import read_llvm
+from .origins import Origins
+from .ptx import Module, Statement, parse_ptx
+from .ptx_memory import address_operand, ptx_movement
+from .records import Access, Binary, Findings, InspectionError, Instruction, Location
+from .sass import MachineInstruction, parse_sass, reached_from, sass_movement
+from .toolkit import disassemble
+
+
+@dataclass
+class Source:
+    """A PTX instruction, and the machine accesses that it became."""
+
+    statement: Statement
+    access: Access | None
+    became: list[Access]
+
+
+def read_binary(binary: Binary, name: str, arch: Arch, compiler: str) -> Findings:
+    cubin, sass = Cubin(binary.cubin), disassemble(binary.cubin)
+    functions = parse_sass(sass)
+    if binary.entry not in functions:
+        raise InspectionError(f"The machine code has no function {binary.entry}.")
+    reached = reached_from(binary.entry, functions)
+    sources, by_position = _read_ptx(binary, cubin, reached)
+
+    accesses, instructions = [], []
+    for machine in (each for function in reached for each in functions[function]):
+        source = by_position.get(machine.ptx_position)
+        location = machine.location
+        edge = bool(source and source.statement.edge)
+        access = _machine_access(machine, source)
+        if access is None or not (source and source.statement.check and access.kind != "spill"):
+            instructions.append(Instruction(machine.opcode, machine.text, *_split(location), edge))
+            accesses += [access] if access else []
+
+    wanted = [source for source in sources if not source.statement.check]
+    moved = [(s.access, s.became, s.statement.inline) for s in wanted if s.access]
+    llvm_accesses = read_llvm(binary.llvm, binary.entry, {}, on_cpu=False)[0]
+    return Findings(
+        name=name,
+        arch=str(arch),
+        compiler=compiler,
+        accesses=tuple(accesses),
+        instructions=tuple(instructions),
+        llvm=binary.llvm,
+        ptx="\n".join(binary.ptx_modules),
+        sass=sass,
+        llvm_accesses=tuple(llvm_accesses),
+        ptx_accesses=tuple(access for access, _, _ in moved),
+        ptx_instructions=tuple(
+            Instruction(s.opcode, s.text, *_split(s.location), s.edge)
+            for s in (source.statement for source in wanted)
+        ),
+        registers=cubin.registers(binary.entry),
+        shared_bytes=cubin.shared_bytes(binary.entry, arch.sm),
+        local_bytes=sum(map(cubin.frame_bytes, reached)),
+        disagreements=(
+            *llvm_against_ptx(llvm_accesses, [(access, inline) for access, _, inline in moved]),
+            *ptx_against_sass([(access, became) for access, became, _ in moved]),
+        ),
+    )
+
+
+def _split(location: Location | None) -> tuple[str | None, int | None]:
+    return (location.file, location.line) if location else (None, None)
+
+
+def _read_ptx(
+    binary: Binary, cubin: Cubin, reached: list[str]
+) -> tuple[list[Source], dict[Location | None, Source]]:
+    """The kernel's PTX instructions, in order and by the position that nvdisasm gives them."""
+    sources, by_position = [], {}
+    found_entry = False
+    for section, embedded in cubin.embedded_ptx().items():
+        original = next((m for m in binary.ptx_modules if _same_lines(embedded, m)), embedded)
+        module = parse_ptx(original)
+        found_entry |= binary.entry in module.functions
+        for source in _module_sources(module, binary, reached):
+            sources.append(source)
+            by_position.update({Location(section, row): source for row in source.statement.rows})
+    if not found_entry:
+        raise InspectionError("The cubin does not record the kernel's PTX, so it cannot be traced.")
+    return sources, by_position
+
+
+def _same_lines(embedded: str, original: str) -> bool:
+    kept, rows = embedded.rstrip().split("\n"), original.split("\n")
+    return len(kept) <= len(rows) and all(a.strip() in b for a, b in zip(kept, rows, strict=False))
+
+
+def _module_sources(module: Module, binary: Binary, reached: list[str]) -> list[Source]:
+    functions = {
+        function.name: function
+        for name in reached
+        if name in module.functions
+        for function in module.reached_from(name)
+    }
+    sources = []
+    for function in functions.values():
+        is_entry = function.name == binary.entry
+        origins = Origins(module, function, binary.pointers) if is_entry else None
+        for statement in function.statements:
+            access = None
+            if moved := ptx_movement(statement):
+                parameter = None
+                if origins and moved.space in ("global", "generic"):
+                    parameter = origins.parameter(address_operand(statement, moved))
+                access = Access(
+                    moved.op,
+                    moved.space,
+                    moved.nbytes,
+                    moved.kind,
+                    statement.text,
+                    parameter.name if parameter else None,
+                    *_split(statement.location),
+                    edge=statement.edge,
+                )
+            sources.append(Source(statement, access, []))
+    return sources
+
+
+def _machine_access(machine: MachineInstruction, source: Source | None) -> Access | None:
+    moved = sass_movement(machine)
+    if moved is None:
+        return None
+    file, line = _split(machine.location)
+    access = Access(moved.op, moved.space, moved.nbytes, moved.kind, machine.text, None, file, line)
+    ptx = source.access if source else None
+    # An atomic that the hardware lacks becomes a loop, which starts with a load.
+    if source and ptx and ptx.op in (moved.op, "atomic") and _may_be(ptx.space, moved.space):
+        access = replace(
+            access,
+            kind="matrix" if ptx.kind == "matrix" else moved.kind,
+            array=ptx.array if moved.space in ("global", "generic") else None,
+            edge=ptx.edge,
+            ptx=ptx.instruction,
+            ptx_nbytes=ptx.nbytes,
+        )
+        source.became.append(access)
+    elif moved.space == "local":
+        access = replace(access, kind="spill")
+    return access
+
+
+def _may_be(ptx_space: str, machine_space: str) -> bool:
+    return ptx_space == machine_space or "generic" in (ptx_space, machine_space)

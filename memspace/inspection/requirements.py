@@ -1,0 +1,32 @@
+"""One sentence for each way that a CUDA compiler can be unusable."""
+
+from __future__ import annotations
+
+from importlib import metadata
+
+import numpy as np
+
+
+def installed_version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def numba_cuda_problem() -> str | None:
+    """Why numba-cuda cannot compile here, or None if it can. Imports no compiler."""
+    if installed_version("numba-cuda") is None:
+        return "numba-cuda is not installed: install memspace[cu13] or memspace[cu12]."
+    if np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":
+        return (
+            f"numba-cuda cannot compile anything under NumPy {np.__version__}: "
+            "install 'numpy<2.5', or use numba-cuda-mlir (memspace[mlir])."
+        )
+    return None
+
+
+def mlir_problem() -> str | None:
+    if installed_version("numba-cuda-mlir") is None:
+        return "numba-cuda-mlir is not installed: install memspace[mlir]."
+    return None

@@ -1,0 +1,69 @@
+"""NVIDIA's assembler and disassembler. Neither needs a GPU or a driver."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from ..vector.arch import Arch
+from .records import InspectionError
+
+INSTALL = "install memspace[cu13], memspace[cu12] or memspace[mlir]"
+
+
+def assemble(ptx: str, arch: Arch) -> bytes:
+    """A cubin that records the PTX line of each instruction."""
+    try:
+        from cuda.bindings import nvjitlink
+    except ImportError:
+        raise InspectionError(f"Assembling PTX needs cuda-bindings: {INSTALL}.") from None
+
+    options = [f"-arch={arch}", "-lineinfo"]
+    try:
+        linker = nvjitlink.create(len(options), options)
+    except nvjitlink.nvJitLinkError:
+        raise InspectionError(f"This CUDA toolkit cannot assemble for {arch}.") from None
+    try:
+        code = ptx.encode(errors="replace")
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, code, len(code), "input.ptx")
+        nvjitlink.complete(linker)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+        return bytes(cubin)
+    except nvjitlink.nvJitLinkError as error:
+        log = bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, log)
+        reason = log.decode(errors="replace").strip("\0 \n") or error
+        raise InspectionError(f"The PTX does not assemble for {arch}: {reason}") from None
+    finally:
+        nvjitlink.destroy(linker)
+
+
+def disassemble(cubin: bytes) -> str:
+    """The machine code, with source lines and PTX lines as comments."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.cubin")
+        path.write_bytes(cubin)
+        command = [find_nvdisasm(), "-c", "-gi", "-gp", "-ndf", str(path)]
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode:
+        raise InspectionError(f"{command[0]} cannot read the cubin: {done.stderr.strip()}")
+    return done.stdout
+
+
+@cache
+def find_nvdisasm() -> str:
+    from cuda import pathfinder
+
+    # Older releases of cuda-pathfinder find only libraries.
+    find = getattr(pathfinder, "find_nvidia_binary_utility", shutil.which)
+    path = find("nvdisasm") or shutil.which("nvdisasm")
+    if not path:
+        raise InspectionError(
+            "Reading machine code needs nvdisasm: pip install nvidia-cuda-nvdisasm, "
+            "or put the CUDA toolkit's on PATH."
+        )
+    return path

@@ -1,0 +1,66 @@
+"""Compiles a kernel as numba-cuda's `cuda.jit` would, short of loading it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from numba import cuda
+from numba.cuda import codegen, dispatcher, types
+from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.cudadrv import driver
+from numba.cuda.typing.typeof import typeof
+
+from ..vector.arch import Arch
+from .isolation import fresh_callees, replaced, with_line_info
+from .records import Binary
+from .signatures import TypeSystem, pointer_positions
+
+TYPES = TypeSystem("numba-cuda", types, typeof)
+ARRAY_DATA_SLOT = 4  # after meminfo, parent, nitems and itemsize
+
+
+def compile_kernel(
+    function: Callable[..., Any],
+    options: dict[str, Any] | None,
+    arguments: dict[str, Any],
+    arch: Arch,
+) -> Binary:
+    options = with_line_info(options or cuda.jit(function).targetoptions)
+    options["link"] = list(options.get("link") or ())  # the compiler appends to it
+    target = (*arch.compute_capability, arch.suffix)
+    device = SimpleNamespace(compute_capability=arch.compute_capability)
+    with (
+        global_compiler_lock,
+        replaced(dispatcher, "get_current_device", lambda: device),
+        replaced(codegen.CUDACodeLibrary, "_ensure_cc", lambda library, cc: target),
+        fresh_callees(
+            dispatcher.CUDADispatcher,
+            "compile_device",
+            lambda callee, known: callee.compile_device(known.args, known.return_type),
+        ),
+    ):
+        kernel = dispatcher._Kernel(function, tuple(arguments.values()), **options)
+    library, lto = kernel.library, options["lto"]
+
+    # This is `library.get_cubin`, but for the line tables.
+    linker = driver._Linker(options.get("max_registers"), lineinfo=True, cc=target, lto=lto)
+    library._link_all(linker, target)
+    cubin = linker.complete().code
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Not adding .* as it is not optimizable")
+        modules = [library.get_lto_ptx(target)] if lto else library.get_asm_strs(target)
+
+    def slots(leaf: Any) -> tuple[int, int]:
+        count = len(kernel.target_context.get_arg_packer([leaf]).argument_types)
+        return count, ARRAY_DATA_SLOT if isinstance(leaf, types.Array) else 0
+
+    return Binary(
+        entry=kernel.entry_name,
+        llvm=library.get_llvm_str(),
+        ptx_modules=tuple(module.rstrip("\0") for module in modules),
+        cubin=bytes(cubin),
+        pointers=pointer_positions(arguments, slots),
+    )
