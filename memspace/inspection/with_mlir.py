@@ -44,10 +44,10 @@ def compile_kernel(
         ),
     ):
         result = MLIRDispatcher(function, options).compile(tuple(arguments.values())).cres
-        # With line information, the compiler cannot parse the text that it kept of this module.
+        # The compiler cannot parse the text that it kept, if a barrier there has a location.
         module = result.metadata["mlir_module"].operation
         result.metadata["mlir_module_optimized"] = module.get_asm(
-            enable_debug_info=True, use_local_scope=True
+            enable_debug_info=True, print_generic_op_form=True
         )
         llvm = mlir_optimization.get_llvmir(result)
         ptx = result.metadata["ptx"] or mlir_optimization.get_lto_ptx(result)
