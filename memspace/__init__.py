@@ -1,1 +1,52 @@
 """Wide loads, sub-byte types and tensor cores for Numba kernels."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .policies.atomics import AtomicAdd
+from .policies.policy import Load, Store
+from .policies.shared import shared_array
+from .policies.spaces import FragmentKind, MemorySpace
+from .vector.elementwise import fma, maximum, minimum, where
+from .vector.errors import PolicyError, UsageError
+from .vector.host_memory import aligned_empty
+from .vector.host_packing import pack, unpack
+from .vector.scalars import (
+    Scalar,
+    bfloat16,
+    bin1,
+    float4_e2m1fn,
+    float8_e4m3fn,
+    float8_e5m2,
+    float16,
+    float32,
+    float64,
+    int4,
+    int8,
+    int16,
+    int32,
+    int64,
+    tfloat32,
+    uint4,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from .vector.vectors import Convert, Vector, concat, dot
+from .vector.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from . import testing
+    from .inspection import inspect, inspect_ptx
+
+# The tools stand on top of the library and take time to import, so they come when first used.
+_TOOLS = {"inspect": ".inspection", "inspect_ptx": ".inspection", "trace": ".tracing"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return import_module(".testing", __name__)
+    if name in _TOOLS:
+        return getattr(import_module(_TOOLS[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

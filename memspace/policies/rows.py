@@ -1,0 +1,175 @@
+"""From an array and an index to an address, with every check on the way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..vector.emit.builder import on_gpu
+from ..vector.emit.checks import check
+from ..vector.emit.memory import Array, Pointer
+from ..vector.emit.records import Record
+from ..vector.emit.values import Number, Value, convert, in_range, lesser
+from ..vector.errors import UsageError
+from ..vector.scalars import Scalar, boolean, int64, uint64
+from ..vector.vectors import is_integer
+
+# No array is this long, and an index clamped to it can be added to without overflow.
+FAR = 1 << 62
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The operation that is reaching into an array: its name for errors, and its rules."""
+
+    name: str
+    scalar: Scalar
+    space: str
+    writes: bool
+    checked: bool
+
+    def check(self, holds: Number, error: type[Exception], sentence: str, *args: Any, **how: Any) -> Number:
+        if not self.checked or holds is True:
+            return True
+        return check(holds, error, f"{self.name}: {sentence}", *args, **how)
+
+    def refuse(self, sentence: str) -> UsageError:
+        return UsageError(f"{self.name}: {sentence}")
+
+    def integer(self, number: Any, role: str) -> Number:
+        """An integer argument as an int64."""
+        if not is_integer(number):
+            kind = number.scalar if isinstance(number, Value) else number
+            raise self.refuse(f"{role} is {kind!r}, but must be an integer.")
+        if isinstance(number, int):
+            return max(-FAR, min(number, FAR))
+        return (lesser(number, FAR) if number.scalar is uint64 else number).to(int64)
+
+    def condition(self, where: Any) -> Number:
+        if isinstance(where, bool) or (isinstance(where, Value) and where.scalar is boolean):
+            return where
+        if not is_integer(where):
+            raise self.refuse(f"where is {where!r}, but must be one condition for the whole call.")
+        return where != 0
+
+    def coordinates(self, array: Any, index: Any) -> tuple[Number, ...]:
+        """An index as int64s, once the array is known to suit this operation."""
+        if isinstance(array, RowSource):
+            array.admit(self)
+        else:
+            self._admit(array)
+        parts = index if isinstance(index, tuple) else (index,)
+        if len(parts) != len(array.shape) or not parts:
+            raise self.refuse(
+                f"the index has {len(parts)} parts and the array {len(array.shape)} dimensions: "
+                "give one integer for each, in a tuple."
+            )
+        return tuple(self.integer(part, "the index") for part in parts)
+
+    def _admit(self, array: Any) -> None:
+        if not isinstance(array, Array):
+            raise self.refuse(f"the first argument is {array!r}, but must be an array.")
+        if not self.scalar.is_held_by(array.dtype_name):
+            raise self.refuse(
+                f"the array holds {array.dtype_name}, but this needs {self.scalar.holders}: make "
+                "the policy for the array's dtype, or pass a view."
+            )
+        if self.writes and not array.writable:
+            raise self.refuse("the array is read-only: pass a writable one.")
+        if self.space != "generic" and self.checked and on_gpu():
+            sentence = (
+                f"the array is not in {self.space} memory: give the policy the array's space, or "
+                "leave the space out."
+            )
+            self.check(array.data.is_in(self.space), ValueError, sentence, at_once=True)
+
+    def check_visible(self, pointer: Pointer) -> None:
+        """For instructions that reach global and shared memory alone."""
+        if self.space == "generic" and on_gpu():
+            is_visible = pointer.is_in("global") | pointer.is_in("shared")
+            sentence = "the array is local or constant, but must be in global or shared memory."
+            self.check(is_visible, ValueError, sentence, at_once=True)
+
+    def check_axes(self, array: Any, leading: tuple[Number, ...]) -> Number:
+        """Whether the coordinates before the last are in bounds."""
+        valid = True
+        for axis, (coordinate, extent) in enumerate(zip(leading, array.shape, strict=False)):
+            valid &= self.check(
+                in_range(coordinate, extent),
+                IndexError,
+                f"index {{}} is out of bounds on axis {axis}, where nothing is masked: guard the "
+                "call, or pass a masked one where=.",
+                coordinate,
+                detail=(" That axis has {} entries.", extent),
+            )
+        return valid
+
+
+def bytes_before(index: Number, scalar: Scalar) -> Number:
+    """The byte of a row in which a scalar starts."""
+    if scalar.bits >= 8:
+        return index * (scalar.bits // 8)
+    return index >> (8 // scalar.bits).bit_length() - 1
+
+
+class Row:
+    """The scalars along the last axis, at given coordinates on the others."""
+
+    length: Number  # in scalars
+    space: str
+
+    def run(self, index: Number, nbytes: int) -> tuple[Pointer, Number]:
+        """Where `nbytes` from a scalar start, and whether they are contiguous."""
+        raise NotImplementedError
+
+    def byte(self, position: Number) -> Pointer:
+        """Any one byte of the row."""
+        raise NotImplementedError
+
+    def misalignment(self, pointer: Pointer, nbytes: int) -> Number:
+        return pointer.misalignment(nbytes, self.space)
+
+
+class RowSource(Record):
+    """A record that policies take in place of an array. It has a `shape`, in scalars."""
+
+    def admit(self, caller: Caller) -> None:
+        """Refuse a caller that it does not suit."""
+        raise NotImplementedError
+
+    def row(self, leading: tuple[Number, ...]) -> Row:
+        raise NotImplementedError
+
+
+class ArrayRow(Row):
+    def __init__(self, array: Array, leading: tuple[Number, ...], caller: Caller) -> None:
+        self.array, self.scalar, self.space = array, caller.scalar, caller.space
+        strides = zip(leading, array.stride_bytes, strict=False)
+        self.start = array.data + sum(coordinate * stride for coordinate, stride in strides)
+        self.length = array.shape[-1] * (array.item_bytes * 8 // self.scalar.bits)
+        self.is_contiguous = array.stride_bytes[-1] == array.item_bytes
+
+    def run(self, index: Number, nbytes: int) -> tuple[Pointer, Number]:
+        position = bytes_before(index, self.scalar)
+        if nbytes * 8 == self.scalar.bits:
+            return self.start + index * self.array.stride_bytes[-1], True
+        if self.array.item_bytes % nbytes == 0:  # aligned, it lies within one item
+            return self.byte(position), True
+        return self.start + position, self.is_contiguous
+
+    def byte(self, position: Number) -> Pointer:
+        item_bytes, stride = self.array.item_bytes, self.array.stride_bytes[-1]
+        if self.is_contiguous is True:
+            return self.start + position
+        within = position & item_bytes - 1 if item_bytes > 1 else 0
+        return self.start + ((position >> item_bytes.bit_length() - 1) * stride + within)
+
+    def misalignment(self, pointer: Pointer, nbytes: int) -> Number:
+        if nbytes <= 16 or on_gpu():
+            return super().misalignment(pointer, nbytes)
+        # NumPy aligns to 16 bytes: take the array to start where the GPU's allocator would put it.
+        return convert(pointer.address - (self.array.data.address & -16), int64) & nbytes - 1
+
+
+def open_row(caller: Caller, array: Any, leading: tuple[Number, ...]) -> Row:
+    return array.row(leading) if isinstance(array, RowSource) else ArrayRow(array, leading, caller)

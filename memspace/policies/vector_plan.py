@@ -1,0 +1,295 @@
+"""The plan for a thread's own run of scalars."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..vector.arch import Needs
+from ..vector.conversions import from_number
+from ..vector.emit.builder import builder, require
+from ..vector.emit.flow import when
+from ..vector.emit.memory import Pointer, Route, load, store
+from ..vector.emit.values import (
+    Number,
+    Value,
+    as_value,
+    clamp,
+    either,
+    greater,
+    in_range,
+    lesser,
+    negate,
+)
+from ..vector.errors import PolicyError
+from ..vector.lanes import Lanes
+from ..vector.packings import LOW_FIRST, find_packing
+from ..vector.scalars import Scalar, uint32
+from ..vector.vectors import Vector, VectorValue
+from .cache_hints import CACHE_HINTS
+from .edges import Window, load_shifted, shift_down
+from .plan import Plan, Request
+from .rows import ArrayRow, Row, bytes_before, open_row
+from .spaces import FragmentKind, MemorySpace
+
+MAX_ACCESS_BYTES = 256
+WIDTH_NEEDS = {1: Needs(), 2: Needs(), 4: Needs(), 8: Needs(), 16: Needs(), 32: Needs(100)}
+
+
+@dataclass(frozen=True)
+class Site:
+    """A masked call's arguments, made sense of."""
+
+    array: Any
+    leading: tuple[Number, ...]
+    row: Row
+    index: Number
+    end: Number
+    where: Number
+    pointer: Pointer
+    is_interior: Number  # every lane is wanted, and they are contiguous
+    is_fast: Number  # and aligned too
+
+
+class VectorPlan(Plan):
+    kind = FragmentKind.SCALAR
+    access_type: Vector
+
+    def __init__(self, request: Request) -> None:
+        if not isinstance(request.scalar, Scalar) or request.space is MemorySpace.TENSOR:
+            what = "Tensor memory" if isinstance(request.scalar, Scalar) else "A packed word"
+            raise PolicyError(f"{what} is for matrix fragments: add fragment=.")
+        self.request, self.scalar = request, request.scalar
+        self.packing = find_packing(request.packing, self.scalar)
+        self.access_size = request.access_size or max(request.max_bytes, 16) * 8 // self.scalar.bits
+        # The lanes of the smallest piece of memory that can be addressed.
+        self.group_lanes = max(self.packing.group_bytes * 8 // self.scalar.bits, 1)
+        self._refuse_bad_size()
+        self.access_type = Vector(self.scalar, self.access_size)
+        self.nbytes = max(self.access_type.nbytes, self.packing.group_bytes)
+        self.route = Route(request.space.value, request.cache, request.max_bytes)
+        self.width_bytes = self.route.width_bytes(self.nbytes)
+        self.instructions = self._instructions()
+
+    def _refuse_bad_size(self) -> None:
+        request, size = self.request, self.access_size
+        name = f"{request.policy_name}({self.scalar}, {size})"
+        if size % self.group_lanes and (request.writes or size > 1):
+            unit = "bytes" if self.packing.group_bytes == 1 else f"{self.packing.name} words"
+            reason = ", which two threads must never share" * request.writes
+            raise PolicyError(
+                f"{name} moves {size * self.scalar.bits} bits, but an access moves whole {unit}"
+                f"{reason}: make access_size a multiple of {self.group_lanes}."
+            )
+        if size * self.scalar.bits > MAX_ACCESS_BYTES * 8:
+            raise PolicyError(
+                f"{name} moves {size * self.scalar.bits // 8} bytes, but a policy moves at most "
+                f"{MAX_ACCESS_BYTES}: access_size counts scalars. Make several calls."
+            )
+        if request.max_bytes == 32 and request.space is not MemorySpace.GLOBAL:
+            raise PolicyError("max_bytes=32 is for global memory alone: add space='global'.")
+
+    def _instructions(self) -> str:
+        opcode = self.route.opcode("st" if self.request.writes else "ld", self.width_bytes)
+        count = self.nbytes // self.width_bytes
+        return opcode if count == 1 else f"{count} x {opcode}"
+
+    def __str__(self) -> str:
+        return (
+            f"{self.access_size} x {self.scalar} is {self.nbytes} bytes, moved by "
+            f"{self.instructions} at an address that is a multiple of {self.width_bytes}."
+        )
+
+    def _open(self, array: Any, index: Any) -> tuple[tuple[Number, ...], Row, Number, Number]:
+        """The leading coordinates, the row, the index in it and its usable length."""
+        require(WIDTH_NEEDS[self.width_bytes], "A 32-byte access", "Leave max_bytes out.")
+        for hint in self.route.hints:
+            require(CACHE_HINTS[hint].needs, f"cache={hint!r}", "Leave it out.")
+        *leading, last = self.caller.coordinates(array, index)
+        row = open_row(self.caller, array, tuple(leading))
+        length = row.length if self.packing.group_bytes == 1 else row.length & -self.group_lanes
+        return tuple(leading), row, last, length
+
+    def _run(self, row: Row, index: Number) -> tuple[Pointer, Number]:
+        first = index if self.packing.group_bytes == 1 else index & -self.group_lanes
+        return row.run(first, self.nbytes)
+
+    def _skew(self, index: Number) -> Number:
+        """The lanes between the start of a byte, or of a packing's word, and an index."""
+        return index & self.group_lanes - 1 if self.group_lanes > 1 else 0
+
+    def _misfit(self, row: Row, pointer: Pointer, index: Number) -> Number:
+        """Zero where the access is aligned."""
+        skew = self._skew(index) if self.access_size > 1 else 0
+        return row.misalignment(pointer, self.width_bytes) | skew
+
+    def _fits(self, index: Number, end: Number) -> Number:
+        return in_range(index, greater(end - (self.access_size - 1), 0))
+
+    def locate(self, array: Any, index: Any) -> tuple[Pointer, Number, Number]:
+        """An exact access: its place, its index in the row and whether it passed its checks."""
+        leading, row, index, length = self._open(array, index)
+        pointer, is_contiguous = self._run(row, index)
+        check = self.caller.check
+        valid = self.caller.check_axes(array, leading) & check(
+            self._fits(index, length),
+            IndexError,
+            f"the {self.access_size} scalars at index {{}} are out of bounds: an exact call needs "
+            "them all inside the row. Guard the call, or use .masked.",
+            index,
+            detail=(" The row has {} scalars.", length),
+        )
+        valid &= check(
+            is_contiguous,
+            ValueError,
+            "the last axis is strided, but an exact call needs its scalars contiguous: use "
+            ".masked, or a contiguous copy.",
+        )
+        valid &= check(
+            self._misfit(row, pointer, index) == 0,
+            ValueError,
+            f"the access at index {{}} is misaligned: an exact call needs an address aligned to "
+            f"{self.width_bytes} bytes, whatever the array's offset and pitch. Use .masked.",
+            index,
+        )
+        return pointer, index, valid
+
+    def _site(self, array: Any, index: Any, end: Any, where: Any) -> Site:
+        leading, row, index, length = self._open(array, index)
+        end = length if end is None else clamp(self.caller.integer(end, "end"), 0, length)
+        where = self.caller.condition(where)
+        pointer, is_contiguous = self._run(row, index)
+        is_interior = where & self._fits(index, end) & is_contiguous
+        if self.request.checked:
+            for coordinate, extent in zip(leading, array.shape, strict=False):
+                is_interior &= in_range(coordinate, extent)
+        if self._takes_any_alignment(row):
+            is_aligned = self._skew(index) == 0 if self.access_size > 1 else True
+            is_aligned &= pointer.misalignment(self._unit_bytes) == 0
+        else:
+            is_aligned = self._misfit(row, pointer, index) == 0
+        is_fast = is_interior & is_aligned
+        return Site(array, leading, row, index, end, where, pointer, is_interior, is_fast)
+
+    def _takes_any_alignment(self, row: Row) -> bool:
+        # Within one item of a strided array, only an aligned access is known to be contiguous.
+        in_one_item = isinstance(row, ArrayRow) and row.array.item_bytes % self.nbytes == 0
+        return builder().takes_any_alignment and not in_one_item
+
+    @property
+    def _unit_bytes(self) -> int:
+        return max(self.scalar.bits // 8, 1)
+
+    def _check_edge(self, site: Site) -> Number:
+        """Whether an edge call touches memory, once it has passed its checks."""
+        valid = self.caller.check_axes(site.array, site.leading)
+        touches = greater(site.index, 0) < lesser(site.end, site.index + self.access_size)
+        valid &= self.caller.check(
+            either(negate(touches), self._has_whole_items(site.row)),
+            ValueError,
+            f"the array's items are misaligned: even a masked call needs each on a multiple of "
+            f"its {self._unit_bytes} bytes. Use a copy, or load it as uint8 and view the vector.",
+        )
+        return valid & touches
+
+    def _has_whole_items(self, row: Row) -> Number:
+        if not isinstance(row, ArrayRow) or self._unit_bytes == 1:
+            return True
+        stride = row.array.stride_bytes[-1] & self._unit_bytes - 1
+        return (row.start.misalignment(self._unit_bytes) | stride) == 0
+
+    def _window(self, site: Site, skew: Number, count: int) -> Window:
+        low, high = (clamp(bound - site.index, 0, self.access_size) for bound in (0, site.end))
+        route, first = replace(self.route, edge=True), site.index - skew
+        return Window(
+            site.row, self.scalar, self.packing, route, first, count, low + skew, high + skew
+        )
+
+    def _read(self, pointer: Pointer, index: Number, where: Number = True) -> Value:
+        words = self.packing.to_logical(load(pointer, self.nbytes, self.route, where))
+        if self.access_size < self.group_lanes:
+            words >>= as_value(self._skew(index) * self.scalar.bits, uint32)
+        return words
+
+    def _vector(self, words: Value) -> VectorValue:
+        return VectorValue.of(Lanes.of_words(self.scalar, self.access_size, words))
+
+    def load(self, array: Any, index: Any) -> VectorValue:
+        return self._vector(self._read(*self.locate(array, index)))
+
+    def load_masked(self, array: Any, index: Any, fill: Any, end: Any, where: Any) -> VectorValue:
+        site = self._site(array, index, end, where)
+        fill = from_number(fill, self.scalar, f"{self.caller.name}: fill")
+        filled = fill.broadcast(self.access_size).words
+
+        def by_lanes() -> Value:
+            skew = self._skew(site.index)
+            words = self._window(site, skew, self.access_size + self.group_lanes - 1).load(fill)
+            if self.group_lanes > 1:
+                words = shift_down(words.padded(len(filled) + 1), skew * self.scalar.bits, 32)
+            return words
+
+        def at_edge() -> Value:
+            words, is_done = self._load_misaligned(site, filled)
+            return when(negate(is_done), lambda: when(self._check_edge(site), by_lanes, filled), words)
+
+        words = when(site.is_fast, lambda: self._read(site.pointer, site.index), filled)
+        return self._vector(when(negate(site.is_fast) & site.where, at_edge, words))
+
+    def _load_misaligned(self, site: Site, filled: Value) -> tuple[Value, Number]:
+        """Aligned loads around an interior run, where they stay inside its row."""
+        row, width = site.row, min(self.width_bytes, 16)
+        if not isinstance(row, ArrayRow) or self.nbytes <= row.array.item_bytes or width < 4:
+            return filled, False
+        if builder().takes_any_alignment and self.group_lanes == 1:
+            return filled, False
+        skew, skipped = self._skew(site.index), site.pointer.misalignment(width)
+        start = bytes_before(site.index - skew, self.scalar) - skipped
+        spare = bytes_before(row.length, self.scalar) - (self.nbytes + width)
+        applies = site.is_interior & (start >= 0) & (start <= spare)
+        applies &= (skipped & self._unit_bytes - 1) == 0
+        if self.packing is not LOW_FIRST:
+            applies &= skew == 0
+
+        def shifted() -> Value:
+            route = replace(self.route, max_bytes=width, edge=True)
+            bits = skipped * 8 + skew * self.scalar.bits
+            return self.packing.to_logical(load_shifted(row.start + start, self.nbytes, bits, route))
+
+        return when(applies, shifted, filled), applies
+
+    def write(self, pointer: Pointer, words: Value, where: Number) -> None:
+        store(pointer, words, self.nbytes, self.route, where)
+
+    def write_edge(self, window: Window, words: Value) -> None:
+        window.store(words)
+
+    def store(self, array: Any, index: Any, value: Any) -> None:
+        self.admit(value)
+        pointer, _, valid = self.locate(array, index)
+        self.write(pointer, self.packing.to_stored(value.payload), valid)
+
+    def store_masked(self, array: Any, index: Any, value: Any, end: Any, where: Any) -> None:
+        self.admit(value)
+        site, words = self._site(array, index, end, where), self.packing.to_stored(value.payload)
+
+        def at_edge() -> None:
+            unit = "byte" if self.packing.group_bytes == 1 else "word"
+            valid = self.caller.check(
+                self._skew(site.index) == 0,
+                ValueError,
+                f"index {{}} is misaligned, inside a {unit} that another thread may be writing: "
+                f"start a store on a multiple of {self.group_lanes}.",
+                site.index,
+            )
+            valid &= self._check_edge(site)
+            when(valid, lambda: self.write_edge(self._window(site, 0, self.access_size), words))
+
+        self.write(site.pointer, words, site.is_fast)
+        when(negate(site.is_fast) & site.where, at_edge)
+
+    def overhang(self, array: Any, index: Any) -> Number:
+        """The scalars from the last aligned address up to `index`."""
+        _, row, index, _ = self._open(array, index)
+        misalignment = row.misalignment(self._run(row, index)[0], self.width_bytes)
+        return misalignment * 8 // self.scalar.bits + self._skew(index)

@@ -1,0 +1,96 @@
+"""Blocks and warps in Numba's CUDA simulator, whose threads are real ones."""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from traceback import walk_stack
+from typing import Any
+
+from ..emit.threads import WARP_THREADS
+
+_POLL_SECONDS = 0.2
+
+
+class _Meeting:
+    """One warp-wide operation: what each lane brought, and what the last to come made of it."""
+
+    def __init__(self) -> None:
+        self.brought: dict[int, Any] = {}
+        self.done = threading.Event()
+        self.result: Any = None
+
+
+class SimulatedThread:
+    """What the simulator lacks: warps, and memory that belongs to one block."""
+
+    def __init__(self, thread: Any) -> None:
+        self._thread = thread
+        self._block = vars(thread._manager)
+        self.index: int = thread.thread_id
+        self.block_threads: int = math.prod(thread._manager._block_dim)
+        self.state: dict[Hashable, Any] = defaultdict(int)  # this thread's own
+
+    @classmethod
+    def current(cls) -> SimulatedThread | None:
+        thread: Any = threading.current_thread()
+        if not hasattr(thread, "threadIdx"):
+            return None
+        if not hasattr(thread, "memspace"):
+            thread.memspace = cls(thread)
+        return thread.memspace
+
+    @property
+    def warp_threads(self) -> int:
+        """The threads in this warp: the last of a block may be short."""
+        return min(WARP_THREADS, self.block_threads - self.index // WARP_THREADS * WARP_THREADS)
+
+    def of_block(self, key: Hashable, create: Callable[[], Any]) -> Any:
+        """The block's one object for this key."""
+        objects = self._block.setdefault("memspace", {})
+        return objects[key] if key in objects else objects.setdefault(key, create())
+
+    def sync_block(self) -> None:
+        self._thread.syncthreads()
+        self.state["barriers"] += 1
+
+    def meet(self, brought: Any, combine: Callable[[dict[int, Any]], Any]) -> Any:
+        """Wait for the whole warp. The last to come runs `combine`, and all get its result."""
+        warp, lane = divmod(self.index, WARP_THREADS)
+        self.state["meetings"] += 1
+        key = ("meeting", warp, self.state["meetings"])
+        meeting = self.of_block(key, _Meeting)
+        with self.of_block("lock", threading.Lock):
+            meeting.brought[lane] = brought
+            is_last = len(meeting.brought) == self.warp_threads
+        if is_last:
+            del self._block["memspace"][key]
+            meeting.result = combine(meeting.brought)
+            meeting.done.set()
+        while not meeting.done.wait(_POLL_SECONDS):
+            self._refuse_deadlock(meeting, warp)
+        return meeting.result
+
+    def exchange(self, handle: Any, source_lane: Any) -> Any:
+        brought = self.meet(handle, dict)
+        return None if handle is None else brought.get(source_lane.item() % WARP_THREADS, handle)
+
+    def _refuse_deadlock(self, meeting: _Meeting, warp: int) -> None:
+        if self._thread.abort:
+            raise RuntimeError("Another thread of the block failed.")
+        # The simulator keeps its threads only in a variable of the loop that polls them.
+        frames = (frame for top in sys._current_frames().values() for frame, _ in walk_stack(top))
+        polling = next(f for f in frames if f.f_code is self._thread._manager.run.__code__)
+        threads = list(polling.f_locals["threads"])
+        if any(thread.exception for thread in threads):
+            return  # the simulator is about to raise that error, which says more
+        for thread in threads:
+            stuck = thread.syncthreads_blocked or not thread.is_alive()
+            if stuck and thread.thread_id // WARP_THREADS == warp and not meeting.done.is_set():
+                raise ValueError(
+                    f"Thread {thread.thread_id} left the kernel or went on to a barrier, but all "
+                    "the threads of a warp must make a warp-wide call: take it out of the branch."
+                )

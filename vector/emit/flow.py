@@ -1,0 +1,55 @@
+"""Structured control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..scalars import boolean, int32
+from .builder import Handle, builder, cpu
+from .values import Number, Value, as_value
+
+
+def _handles(value: Value | None) -> list[Handle]:
+    return [] if value is None else list(value.handles)
+
+
+def _like(model: Value | None, handles: list[Handle]) -> Any:
+    return None if model is None else Value(model.scalar, model.lanes, handles)
+
+
+def when(condition: Number, body: Callable[[], Any], otherwise: Value | None = None) -> Any:
+    """`body()` if the condition holds, else `otherwise`. Without one, the body gives no value."""
+    if not isinstance(condition, Value):
+        return body() if condition else otherwise
+    results = builder().when(condition.handle, lambda: _handles(body()), _handles(otherwise))
+    return _like(otherwise, results)
+
+
+def repeat(body: Callable[[Any], tuple[Number, Any]], state: Value | None = None) -> Any:
+    """`again, state = body(state)`, until `again` is false."""
+
+    def step(handles: list[Handle]) -> tuple[Handle, list[Handle]]:
+        again, following = body(_like(state, handles))
+        return as_value(again, boolean).handle, _handles(following)
+
+    return _like(state, builder().repeat(step, _handles(state)))
+
+
+def loop(count: Number, body: Callable[[Number, Any], Any], state: Value | None = None) -> Any:
+    """`state = body(step, state)` for each int32 step below `count`, which is at least 1."""
+    if isinstance(count, int) and count == 1:
+        return body(0, state)
+
+    def step(handles: list[Handle]) -> tuple[Handle, list[Handle]]:
+        number = Value.of(int32, handles[0])
+        following = _handles(body(number, _like(state, handles[1:])))
+        number += 1
+        return (number < count).handle, [number.handle, *following]
+
+    return _like(state, builder().repeat(step, [as_value(0, int32).handle, *_handles(state)])[1:])
+
+
+def for_each(count: Number, body: Callable[[Value], None]) -> None:
+    """On the CPU, run a body that has no branches for `count` independent int32 steps."""
+    cpu().for_each(as_value(count, int32).handle, lambda step: body(Value.of(int32, step)))

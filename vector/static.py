@@ -1,0 +1,54 @@
+"""Host objects that a kernel sees as compile-time constants."""
+
+from __future__ import annotations
+
+import operator
+from abc import ABC
+from functools import singledispatch
+from typing import Any
+
+from .errors import PolicyError
+from .version import VERSION
+
+
+class Static(ABC):  # noqa: B024 - an ABC so that other packages' classes can be registered
+    """An immutable, hashable object whose `repr` tells it from every other.
+
+    A kernel can read its constant attributes and call its operations.
+    """
+
+    def __getstate__(self) -> tuple[str, dict[str, Any]]:
+        # Numba's cache keys hold the pickles of closure variables, so the version goes in.
+        fields = getattr(self, "__dataclass_fields__", vars(self))
+        return VERSION, {name: getattr(self, name) for name in fields}
+
+    def __setstate__(self, state: tuple[str, dict[str, Any]]) -> None:
+        self._set(**state[1])
+
+    def _set(self, **fields: Any) -> None:
+        """Fill in a frozen dataclass from its constructor."""
+        vars(self).update(fields)
+
+
+@singledispatch
+def as_static(value: Any) -> Any:
+    """The object that stands for `value` in a kernel: itself, unless its class is foreign."""
+    return value
+
+
+def whole_number(name: str, value: Any, lowest: int = 1, highest: int | None = None) -> int:
+    """A constructor's integer parameter, checked."""
+    if hasattr(value, "__index__") and not isinstance(value, bool):
+        number = operator.index(value)
+        if number >= lowest and (highest is None or number <= highest):
+            return number
+    limits = f"of at least {lowest}" if highest is None else f"from {lowest} to {highest}"
+    raise PolicyError(f"{name} is {value!r}, but must be an integer {limits}.")
+
+
+def one_of(name: str, value: Any, choices: Any) -> Any:
+    """A constructor's parameter that has a few legal values, checked."""
+    if not any(type(value) is type(choice) and value == choice for choice in choices):
+        listed = ", ".join(map(repr, choices))
+        raise PolicyError(f"{name} is {value!r}, but must be one of {listed}.")
+    return value
