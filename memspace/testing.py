@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .inspection import Access, Report, inspect
+from .inspection.api import DEFAULT_ARCH
 from .inspection.records import OPS, SPACES, Instruction
 from .inspection.text import access_table, instruction_list, title
 
@@ -25,7 +26,6 @@ __all__ = [
 ]
 __tracebackhide__ = True  # pytest shows the user's line, not ours
 
-DEFAULT_ARCH = "sm_90"
 MAX_LISTED = 20
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -31,6 +32,13 @@ CAUSES = {
         "is chosen at run time, or passes through inline PTX or a call.",
         'Name the space: ms.{policy}({arguments}, space="global"), or "shared".',
         "Convert the address with cvta, and name the space in the instruction.",
+    ),
+    "strided and generic": (
+        "generic",
+        "The last axis of {array} may be strided, and in adding the strides the compiler loses "
+        "the memory space of {subject}.",
+        'Pass a C-contiguous array (::1), and use ms.{policy}({arguments}, "global").',
+        "",
     ),
     "unused lanes": (
         "narrow",
@@ -74,13 +82,16 @@ def _cause(access: Access, parameter: Parameter) -> str | None:
     if access.space == "local":
         return "spill" if access.kind == "spill" else "local"
     if access.space == "generic":
-        return "generic"
+        return "generic" if parameter.contiguous else "strided and generic"
+    nbytes = access.nbytes or WIDE_BYTES
     could_widen = access.kind == "plain" and access.space in ("global", "shared")
     from_atomic = access.op == "atomic" or "atom." in (access.ptx or "")
-    if not could_widen or from_atomic or (access.nbytes or WIDE_BYTES) >= WIDE_BYTES:
+    if not could_widen or from_atomic or nbytes >= WIDE_BYTES:
         return None
-    if (access.ptx_nbytes or 0) > (access.nbytes or 0):
+    if (access.ptx_nbytes or 0) > nbytes:
         return "unused lanes"
+    if re.search(r"\.v[24]\.", access.ptx or "") or nbytes > (parameter.scalar_nbytes or nbytes):
+        return None  # already a vector, whose size somebody chose
     return "scalar" if parameter.contiguous else "strided"
 
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import importlib
 import inspect as python_inspect
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from ..vector.arch import Arch, compiling_for
 from .advice import advise
+from .isolation import hushed
 from .llvm import read_llvm
 from .machine import read_binary
 from .ptx import Module, parse_ptx
@@ -18,8 +20,9 @@ from .report import Report
 from .requirements import mlir_problem, numba_cuda_problem
 from .signatures import TypeSystem, describe_pointer, leaves
 from .sources import read_sources
-from .toolkit import assemble
+from .toolkit import assemble, require_target
 
+DEFAULT_ARCH = "sm_90"
 # By name: our module for it, the class of its kernels, and why it may be unusable.
 GPU_COMPILERS: dict[str, tuple[str, str, Callable[[], str | None]]] = {
     "numba-cuda": (".with_numba_cuda", "CUDADispatcher", numba_cuda_problem),
@@ -28,7 +31,7 @@ GPU_COMPILERS: dict[str, tuple[str, str, Callable[[], str | None]]] = {
 
 
 def inspect(
-    kernel: Any, signature: Any, arch: str = "sm_90", *, compiler: str | None = None
+    kernel: Any, signature: Any, arch: str = DEFAULT_ARCH, *, compiler: str | None = None
 ) -> Report:
     """Compile a kernel for `arch`, with no GPU, and report its memory accesses.
 
@@ -40,16 +43,16 @@ def inspect(
     if arch == "cpu":
         return _inspect_on_cpu(kernel, function, signature)
     target = Arch.parse(arch)
-    compiler = _choose_compiler(kernel, compiler)
-    module_name, kernel_class, _ = GPU_COMPILERS[compiler]
-    module = importlib.import_module(module_name, __package__)
+    compiler = choose_compiler(kernel, compiler)
+    require_target(target)
+    module, kernel_class = compiler_module(compiler), GPU_COMPILERS[compiler][1]
     arguments = _arguments(function, signature, module.TYPES)
     options = kernel.targetoptions if type(kernel).__name__ == kernel_class else None
     if options and options.get("device"):
         raise InspectionError(
             f"{function.__name__} is a device function: inspect a kernel that calls it."
         )
-    with compiling_for(target):
+    with compiling_for(target), hushed():
         binary = module.compile_kernel(function, options, arguments, target)
     findings = read_binary(binary, function.__name__, target, compiler)
     return _report(findings, binary.pointers.values())
@@ -75,29 +78,37 @@ def inspect_ptx(text: str | bytes, arch: str | None = None, *, kernel: str | Non
     return _report(read_binary(binary, entry, target, "PTX"), ())
 
 
+def compiler_module(compiler: str) -> Any:
+    """Imported on demand, since each imports its compiler."""
+    return importlib.import_module(GPU_COMPILERS[compiler][0], __package__)
+
+
 def _inspect_on_cpu(kernel: Any, function: Callable[..., Any], signature: Any) -> Report:
     from . import with_njit
 
     arguments = _arguments(function, signature, with_njit.TYPES)
     options = kernel.targetoptions if type(kernel).__name__ == "CPUDispatcher" else None
     local_types = kernel.locals if options else {}
-    entry, llvm, assembly = with_njit.compile_function(function, options, local_types, arguments)
+    with hushed():
+        entry, llvm, assembly = with_njit.compile_function(
+            function, options, local_types, arguments
+        )
     pointers = {}
     for argument in arguments.items():
         for name, leaf in leaves(*argument):
             if pointer := describe_pointer(name, leaf):
                 pointers[with_njit.data_argument(name, leaf)] = pointer
     names = {value: pointer.name for value, pointer in pointers.items()}
-    accesses, instructions = map(tuple, read_llvm(llvm, entry, names, on_cpu=True))
+    accesses, instructions = read_llvm(llvm, entry, names, on_cpu=True)
     findings = Findings(
         name=function.__name__,
         arch="cpu",
         compiler="njit",
-        accesses=accesses,
-        instructions=instructions,
+        accesses=tuple(accesses),
+        instructions=tuple(instructions),
         llvm=llvm,
         assembly=assembly,
-        llvm_accesses=accesses,
+        llvm_accesses=tuple(accesses),
     )
     return _report(findings, pointers.values())
 
@@ -110,7 +121,7 @@ def _report(findings: Findings, parameters: Iterable[Parameter]) -> Report:
         accesses = tuple(a for a in accesses if (a.line, a.op, a.array) not in wide)
     advice = advise(accesses, by_name, in_numba=findings.compiler != "PTX")
     sources = read_sources(each.file for each in findings.instructions)
-    return Report(**vars(findings) | {"advice": advice, "sources": sources})
+    return Report(**vars(replace(findings, advice=advice, sources=sources)))
 
 
 def _python_function(kernel: Any) -> Callable[..., Any]:
@@ -125,7 +136,7 @@ def _python_function(kernel: Any) -> Callable[..., Any]:
     return function
 
 
-def _choose_compiler(kernel: Any, wanted: str | None) -> str:
+def choose_compiler(kernel: Any, wanted: str | None) -> str:
     import numba
 
     if wanted is not None and wanted not in GPU_COMPILERS:

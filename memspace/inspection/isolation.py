@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -27,6 +28,15 @@ def replaced(owner: Any, name: str, replacement: Callable[..., Any]) -> Iterator
     finally:
         active = False
         setattr(owner, name, original)
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Hide the warnings that only inspection would provoke."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Could not find source for function")
+        warnings.filterwarnings("ignore", "Not adding .* as it is not optimizable")
+        yield
 
 
 def with_line_info(options: dict[str, Any]) -> dict[str, Any]:

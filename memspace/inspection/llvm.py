@@ -63,10 +63,13 @@ def read_llvm(
             rows = [match for match in map(STATEMENT.fullmatch, body.split("\n")) if match]
             data = {v for v in VALUE.findall(header) if re.search(r"^%arg\..*\.4$", v)}
             stack = {row[1] for row in rows if row[2] == "alloca"} | {'%".ret"', "%.ret"}
-            names = pointers if name == entry else {}
+            # A prange loop is a generated function, which keeps the arrays' names but no lines.
+            is_prange = "__numba_parfor_gufunc" in name
+            data -= {"%arg.sched.4"} if is_prange else set()
+            names = pointers if name == entry or is_prange else {}
             origins = spread([*names, *data, UNNAMED_DATA] if on_cpu else stack, _users(rows))
             for row in rows:
-                where = lines.users_line(row[3])
+                where = None if is_prange else lines.users_line(row[3])
                 file, line = (where.file, where.line) if where else (None, None)
                 shown = ATTACHMENTS.sub("", row[0].strip())
                 edge = on_cpu and row[3].startswith("volatile ")
@@ -125,8 +128,8 @@ def _movements(opcode: str, operands: str) -> Iterator[tuple[str, str, int | Non
     elif opcode == "call" and (call := INTRINSIC.match(operands)):
         arguments = _arguments(call[3])
         for op, position, kind in INTRINSICS[call[2]]:
-            value = TYPE.search(call[1] if op == "load" else arguments[0])
-            nbytes = _nbytes(value[0], kind == "gather") if value and kind != "bulk" else None
+            moved = TYPE.search(call[1] if op == "load" else arguments[0])
+            nbytes = _nbytes(moved[0], kind == "gather") if moved and kind != "bulk" else None
             address = _last_value("".join(arguments[position : position + 1]))
             yield op, address, nbytes, "bulk" if kind == "bulk" else "plain"
 
@@ -160,7 +163,8 @@ class _Lines:
         if not attached:
             return None
         if attached[1] not in self.known:
-            frames, node = [], self.nodes.get(attached[1])
+            frames: list[Location] = []
+            node = self.nodes.get(attached[1])
             while node and len(frames) < 64:
                 frames.append(Location(self._file(node), int(node.get("line", 0))))
                 node = self.nodes.get(node.get("inlinedAt", ""))

@@ -36,9 +36,9 @@ def read_binary(binary: Binary, name: str, arch: Arch, compiler: str) -> Finding
     accesses, instructions = [], []
     for machine in (each for function in reached for each in functions[function]):
         source = by_position.get(machine.ptx_position)
-        location = machine.location
+        location = (source and source.statement.location) or machine.location
         edge = bool(source and source.statement.edge)
-        access = _machine_access(machine, source)
+        access = _machine_access(machine, source, location)
         if access is None or not (source and source.statement.check and access.kind != "spill"):
             instructions.append(Instruction(machine.opcode, machine.text, *_split(location), edge))
             accesses += [access] if access else []
@@ -79,7 +79,8 @@ def _read_ptx(
     binary: Binary, cubin: Cubin, reached: list[str]
 ) -> tuple[list[Source], dict[Location | None, Source]]:
     """The kernel's PTX instructions, in order and by the position that nvdisasm gives them."""
-    sources, by_position = [], {}
+    sources = []
+    by_position: dict[Location | None, Source] = {}
     found_entry = False
     for section, embedded in cubin.embedded_ptx().items():
         original = next((m for m in binary.ptx_modules if _same_lines(embedded, m)), embedded)
@@ -129,15 +130,17 @@ def _module_sources(module: Module, binary: Binary, reached: list[str]) -> list[
     return sources
 
 
-def _machine_access(machine: MachineInstruction, source: Source | None) -> Access | None:
+def _machine_access(
+    machine: MachineInstruction, source: Source | None, location: Location | None
+) -> Access | None:
     moved = sass_movement(machine)
     if moved is None:
         return None
-    file, line = _split(machine.location)
+    file, line = _split(location)
     access = Access(moved.op, moved.space, moved.nbytes, moved.kind, machine.text, None, file, line)
     ptx = source.access if source else None
     # An atomic that the hardware lacks becomes a loop, which starts with a load.
-    if source and ptx and ptx.op in (moved.op, "atomic") and _may_be(ptx.space, moved.space):
+    if source and ptx and ptx.op in (moved.op, "atomic") and _may_become(ptx, moved.space):
         access = replace(
             access,
             kind="matrix" if ptx.kind == "matrix" else moved.kind,
@@ -152,5 +155,7 @@ def _machine_access(machine: MachineInstruction, source: Source | None) -> Acces
     return access
 
 
-def _may_be(ptx_space: str, machine_space: str) -> bool:
-    return ptx_space == machine_space or "generic" in (ptx_space, machine_space)
+def _may_become(ptx: Access, machine_space: str) -> bool:
+    if machine_space == "local" and (ptx.edge or ptx.array):
+        return False  # a spill, which takes the line of whichever instruction caused it
+    return ptx.space == machine_space or "generic" in (ptx.space, machine_space)

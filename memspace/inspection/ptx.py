@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ..vector.markers import CHECK, EDGE
 from .records import InspectionError, Location
-from .sources import users_location
+from .sources import unescape_path, users_location
 
 COMMENT_OR_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 NAME = r"[A-Za-z_$%][\w$]*"
@@ -156,7 +156,7 @@ class _Parser:
         elif token["target"]:
             self.module.target = token["target"]
         elif token["file_number"]:
-            self.files[int(token["file_number"])] = token["file"].replace("\\\\", "\\")
+            self.files[int(token["file_number"])] = unescape_path(token["file"])
 
     def _header(self, text: str) -> None:
         header = HEADER.search(text)
@@ -183,6 +183,8 @@ class _Parser:
         loc = LOC.match(text)
         if not loc:
             raise self._error(".loc takes a file, a line and a column")
+        if self.row in self.inline_rows and "// begin" not in self.raw_rows[self.row - 1]:
+            return  # newer LLVMs count on from the caller's line, row by row of inline PTX
         numbers = tuple(int(number) for number in loc.groups() if number)
         here, caller = numbers[:3], numbers[3:]
         callers = self.stacks.get(caller, (caller,)) if caller else ()

@@ -70,7 +70,7 @@ def _nbytes(statement: Statement, kind: str, space: str) -> int | None:
     if kind == "bulk" or space == "texture" or opcode.startswith("wmma."):
         return None  # a WMMA tile has no width until ptxas expands it
     if kind == "matrix":
-        registers = next((o for o in statement.operands if not o.startswith("[")), "")
+        registers = next((o for o in statement.operands if o.startswith("{")), "")
         return 4 * (registers.count(",") + 1)
     if opcode.startswith("cp."):
         size = re.fullmatch(r"0[xX]0*(4|8|10)|(4|8|16)", "".join(statement.operands[2:3]))

@@ -6,13 +6,15 @@ import re
 from dataclasses import dataclass
 
 from .records import InspectionError, Location, Movement
-from .sources import users_location
+from .sources import unescape_path, users_location
 
 PTX_SECTION_PREFIX = ".nv_debug_ptx_txt"
 SECTION = re.compile(r"\s*\.section\s+([^,\s]+)")
 POSITION = re.compile(r'\s*//## File "(.*?)", line (\d{1,9})')
 ADDRESSED = re.compile(r"\s*/\*[0-9a-f]{4,}\*/")
 INSTRUCTION = re.compile(r"\s*((?:@!?\w+\s+)?([A-Z][\w.]*)[^;]*);")
+# nvdisasm takes the last backslash in a file's name for the end of its folder.
+MISREAD_ESCAPE = re.compile(r"(?<=\\[23][0-7]{2})/(?=2[0-7]{2}[^/]*$)")
 ANNOTATION = re.compile(r"\(\*.*?\*\)")
 
 # (op, space, kind)
@@ -93,7 +95,8 @@ def parse_sass(listing: str) -> dict[str, list[MachineInstruction]]:
             if position[1].startswith(PTX_SECTION_PREFIX):
                 ptx_position = Location(position[1], int(position[2]))
             elif "\0" not in position[1]:
-                frames.append(Location(position[1], int(position[2])))
+                file = unescape_path(MISREAD_ESCAPE.sub(r"\\", position[1]))
+                frames.append(Location(file, int(position[2])))
         elif section := SECTION.match(row):
             current = functions.setdefault(section[1].removeprefix(".text."), [])
             location = ptx_position = None

@@ -12,6 +12,7 @@ from .records import InspectionError, Parameter
 MAX_CHARACTERS = 10_000
 MAX_TUPLE_LENGTH = 1_000
 EXAMPLE = "such as 'float32[::1], int32[:, ::1], int64'"
+ALIASES = {"bool": "boolean", "bfloat16": "bf16", "bf16": "bfloat16"}
 # Which of the two kinds of slice an axis has: is it contiguous?
 AXES = {":": False, "::1": True}
 
@@ -62,7 +63,10 @@ class TypeSystem:
         if len(text) > MAX_CHARACTERS:
             raise InspectionError(f"A signature has at most {MAX_CHARACTERS} characters.")
         try:
-            return tuple(map(self._type, _argument_nodes(text.strip())))
+            result, arguments = _result_and_arguments(text.strip())
+            if result and ast.unparse(result) not in ("void", "none"):
+                self._type(result)  # only checked: the compiler infers it
+            return tuple(map(self._type, arguments))
         except InspectionError:
             raise
         except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -89,7 +93,7 @@ class TypeSystem:
         )
 
     def _scalar(self, name: str) -> Any:
-        scalar = getattr(self.types, "boolean" if name == "bool" else name, None)
+        scalar = getattr(self.types, name, getattr(self.types, ALIASES.get(name, ""), None))
         if not isinstance(scalar, self.types.Number | self.types.Boolean):
             raise InspectionError(
                 f"{self.compiler} has no scalar type {name[:80]!r}. Packed scalars such as int4 "
@@ -106,16 +110,16 @@ def _is_a(value: Any, class_name: str) -> bool:
     )
 
 
-def _argument_nodes(text: str) -> list[ast.expr]:
+def _result_and_arguments(text: str) -> tuple[ast.expr | None, list[ast.expr]]:
     match ast.parse(text or "()", mode="eval").body:
         case ast.Tuple(items):
-            return items
+            return None, items
         case ast.Call(ast.Name(name), items, []) if name not in ("CPointer", "UniTuple", "Tuple"):
-            return items  # "void(...)": the result's type is inferred anyway
-        case ast.Call(ast.Subscript(), items, []):
-            return items
+            return ast.Name(name), items
+        case ast.Call(ast.Subscript() as result, items, []):
+            return result, items
         case single:
-            return [single]
+            return None, [single]
 
 
 def _rank_and_layout(node: ast.expr) -> tuple[int, str]:

@@ -28,10 +28,26 @@ def is_library(file: str) -> bool:
     return ours or bool(OTHER_LIBRARIES.search(path.as_posix()))
 
 
+def unescape_path(path: str) -> str:
+    """PTX writes a path as C would, with its non-ASCII bytes in octal."""
+    raw = re.sub(
+        rb"\\(?:([0-3][0-7]{2})|([\\\"]))",
+        lambda escape: escape[2] or bytes([int(escape[1], 8) or ord("?")]),
+        path.encode(errors="replace"),
+    )
+    return raw.decode(errors="replace")
+
+
 def users_location(frames: Sequence[Location]) -> Location | None:
     """Of an inlined call stack, innermost first, the innermost frame that the user wrote."""
-    known = [frame for frame in frames if frame.line > 0]
+    known = [Location(_own_name(f.file), f.line) for f in frames if f.line > 0]
     return next((f for f in known if not is_library(f.file)), known[-1] if known else None)
+
+
+def _own_name(file: str) -> str:
+    """Numba puts the working directory before names such as <stdin>, which are not files."""
+    name = os.path.basename(file)
+    return name if name.startswith("<") else file
 
 
 def read_sources(files: Iterable[str | None]) -> dict[str, tuple[str, ...]]:

@@ -60,7 +60,8 @@ def access_rows(findings: Findings, accesses: Iterable[Access]) -> list[tuple[st
         (a.file, a.line, a.op, a.space, a.nbytes, a.array, opcode(a), a.edge, a.kind == "spill")
         for a in ordered
     )
-    rows, previous = [], None
+    rows: list[tuple[str, ...]] = []
+    previous = None
     for (file, line, op, space, nbytes, array, code, edge, spill), count in counts.items():
         source = "" if (file, line) == previous else findings.source_line(file, line).strip()
         previous = file, line

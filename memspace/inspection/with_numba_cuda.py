@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -20,6 +19,8 @@ from .signatures import TypeSystem, pointer_positions
 
 TYPES = TypeSystem("numba-cuda", types, typeof)
 ARRAY_DATA_SLOT = 4  # after meminfo, parent, nitems and itemsize
+# LTO refuses to link CUDA C++, such as Numba's own float16 arithmetic, unless this flag agrees.
+DEBUG_FLAG_AS_IN_NVRTC = ('i32 2, !"Debug Info Version"', 'i32 1, !"Debug Info Version"')
 
 
 def compile_kernel(
@@ -44,14 +45,13 @@ def compile_kernel(
     ):
         kernel = dispatcher._Kernel(function, tuple(arguments.values()), **options)
     library, lto = kernel.library, options["lto"]
+    library._llvm_strs = [ir.replace(*DEBUG_FLAG_AS_IN_NVRTC) for ir in library.llvm_strs]
 
     # This is `library.get_cubin`, but for the line tables.
     linker = driver._Linker(options.get("max_registers"), lineinfo=True, cc=target, lto=lto)
     library._link_all(linker, target)
     cubin = linker.complete().code
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Not adding .* as it is not optimizable")
-        modules = [library.get_lto_ptx(target)] if lto else library.get_asm_strs(target)
+    modules = [library.get_lto_ptx(target)] if lto else library.get_asm_strs(target)
 
     def slots(leaf: Any) -> tuple[int, int]:
         count = len(kernel.target_context.get_arg_packer([leaf]).argument_types)
