@@ -271,8 +271,12 @@ def map_lanes(lanes: Lanes, function: Any, *extras: Number) -> Lanes:
     numbers, role = read(lanes), "The result of the mapped function"
     results = []
     for k in range(lanes.count):
-        result = as_number(function(numbers[k], *(extra[k] for extra in extras)), role, lanes.scalar)
+        result = as_number(
+            function(numbers[k], *(extra[k] for extra in extras)), role, lanes.scalar
+        )
         results.append(result if isinstance(result, Value) else as_value(result, numbers.scalar))
     kinds = {result.scalar for result in results}  # in plain Python, each call may differ
-    common = kinds.pop() if len(kinds) == 1 else float64 if lanes.scalar.is_float else numbers.scalar
+    common = (
+        kinds.pop() if len(kinds) == 1 else float64 if lanes.scalar.is_float else numbers.scalar
+    )
     return _result(lanes, concat([result.to(common) for result in results]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .emit.builder import builder, on_gpu
-from .emit.checks import check
+from .emit.checks import Rule, check
 from .emit.ptx import instruction
 from .emit.values import Number, Value, as_value, constant, greater, lesser, negate, select
 from .errors import UsageError
@@ -159,7 +159,7 @@ def from_number(number: Any, scalar: Scalar, role: str) -> Lanes:
     if not scalar.is_float:
         below, above = beyond_range(number, scalar)
         sentence = f"{role} is {{}}, but {scalar} holds {scalar.min} to {scalar.max}: clamp it."
-        check(negate(below) & negate(above), ValueError, sentence, number)
+        check(Rule(negate(below) & negate(above), ValueError, sentence, number))
     if isinstance(number, int):
         number = as_value(number, uint64 if number > int64.max else int64)
     return astype(Lanes.of(number), scalar)

@@ -101,7 +101,9 @@ def _integers_to_float32(lanes: Lanes, target: Scalar, rounding: str, saturate: 
         word, place = divmod(lane * bits, 32)
         exponent = float32.mantissa_bits - place % 16
         power_bits = (exponent + float32.exponent_bias) << float32.mantissa_bits
-        field = _mask_and_set(halves[place // 16][word], ((1 << bits) - 1) << place % 16, power_bits)
+        field = _mask_and_set(
+            halves[place // 16][word], ((1 << bits) - 1) << place % 16, power_bits
+        )
         floats.append(field.view(float32) - float(2**exponent + bias))
     return Lanes.of(concat(floats))
 
@@ -155,12 +157,16 @@ def _float32_pairs(lanes: Lanes, target: Scalar, rounding: str, saturate: bool) 
         pairs = [(numbers[k + 1], numbers[k]) for k in range(0, numbers.lanes, 2)]
         codes = concat([ptx(text, *p, result=uint16, lanes=1, pure=True) for p in pairs]).to(uint8)
     else:
-        codes = instruction(name, uint32 if target.bits == 16 else uint16, numbers[1::2], numbers[::2])
+        codes = instruction(
+            name, uint32 if target.bits == 16 else uint16, numbers[1::2], numbers[::2]
+        )
     words = codes.padded(32 // codes.scalar.bits).view(uint32)
     return Lanes.of_words(target, lanes.count, words)
 
 
-def _small_floats_to_float16(lanes: Lanes, target: Scalar, rounding: str, saturate: bool) -> Lanes | None:
+def _small_floats_to_float16(
+    lanes: Lanes, target: Scalar, rounding: str, saturate: bool
+) -> Lanes | None:
     if saturate and lanes.scalar.has_infinity:
         return None
     name, pair_count = f"cvt.rn.f16x2.{PTX_TYPES[lanes.scalar]}x2", -(-lanes.count // 2)
@@ -173,7 +179,9 @@ def _small_floats_to_float16(lanes: Lanes, target: Scalar, rounding: str, satura
     return Lanes.of_words(target, lanes.count, words)
 
 
-def _bfloat16_to_float32(lanes: Lanes, target: Scalar, rounding: str, saturate: bool) -> Lanes | None:
+def _bfloat16_to_float32(
+    lanes: Lanes, target: Scalar, rounding: str, saturate: bool
+) -> Lanes | None:
     if saturate:
         return None
     words = interleave([lanes.words << 16, lanes.words & 0xFFFF0000])
@@ -210,7 +218,9 @@ _ROWS = (
 )
 
 
-def convert_in_hardware(lanes: Lanes, target: Scalar, rounding: str, saturate: bool) -> Lanes | None:
+def convert_in_hardware(
+    lanes: Lanes, target: Scalar, rounding: str, saturate: bool
+) -> Lanes | None:
     """None where this target has no better way than the portable one."""
     for row in _ROWS:
         applies = lanes.scalar in row.sources and target in row.targets

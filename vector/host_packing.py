@@ -37,7 +37,9 @@ class _Recoder(Static):
 
     @operation
     def __call__(self, source: Array, target: Array, faults: Array) -> None:
-        source_bytes, target_bytes = (_CHUNK_LANES * s.bits // 8 for s in (self.source, self.target))
+        source_bytes, target_bytes = (
+            _CHUNK_LANES * s.bits // 8 for s in (self.source, self.target)
+        )
 
         def recode(step: Value) -> None:
             chunk = step.to(int64)
@@ -56,7 +58,9 @@ class _Recoder(Static):
     def run(self, source: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The bytes that `source`'s become, and the chunks that lost a value."""
         source = source.reshape(-1).view(np.uint8)
-        source_bytes, target_bytes = (_CHUNK_LANES * s.bits // 8 for s in (self.source, self.target))
+        source_bytes, target_bytes = (
+            _CHUNK_LANES * s.bits // 8 for s in (self.source, self.target)
+        )
         chunks, spare_bytes = divmod(source.size, source_bytes)
         target = np.empty((chunks + 1) * target_bytes, np.uint8)
         faults = np.zeros(chunks + 1, np.uint8)

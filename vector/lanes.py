@@ -111,7 +111,9 @@ class Lanes:
         bits = new.codes.to(units.scalar) << shift
         if isinstance(index, int):
             picks = [units.lanes if k == index else k for k in range(units.lanes)]
-            return self.with_words(concat([units, units[index] & ~field | bits], picks).view(uint32))
+            return self.with_words(
+                concat([units, units[index] & ~field | bits], picks).view(uint32)
+            )
         is_here = constant(uint32, range(units.lanes)) == index
         return self.with_words(select(is_here, units & ~field | bits, units).view(uint32))
 

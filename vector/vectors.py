@@ -11,7 +11,7 @@ import numpy as np
 from . import conversions, reductions
 from .elementwise import Elementwise, elementwise
 from .emit.builder import run_with
-from .emit.checks import check
+from .emit.checks import Rule, check
 from .emit.records import RecordType
 from .emit.values import Number, Value, in_range
 from .emit.values import convert as cast
@@ -48,11 +48,13 @@ class VectorValue(Elementwise):
     def _lane_number(self, lane: Any) -> Number:
         count = self.type.lanes
         if not is_integer(lane):
-            raise UsageError(f"A lane number is {lane!r}, but must be an integer or a constant slice.")
+            raise UsageError(
+                f"A lane number is {lane!r}, but must be an integer or a constant slice."
+            )
         sentence = f"Lane {{}} is out of bounds: a {self.type} has lanes 0 to {count - 1}."
         if isinstance(lane, int) and not 0 <= lane < count:
             raise LaneError(sentence.format(lane))
-        check(in_range(cast(lane, int64), count), IndexError, sentence, lane)
+        check(Rule(in_range(cast(lane, int64), count), IndexError, sentence, lane))
         return lane
 
     @operation

@@ -8,19 +8,17 @@ from typing import Any
 from ..vector.arch import Needs
 from ..vector.arithmetic import arithmetic
 from ..vector.emit.builder import cpu, on_gpu
-from ..vector.emit.flow import loop, repeat, when
+from ..vector.emit.flow import repeat, when
 from ..vector.emit.memory import Pointer, Route, in_own_space
 from ..vector.emit.ptx import ptx
-from ..vector.emit.values import Number, Value, convert
+from ..vector.emit.values import Number, Value
 from ..vector.errors import PolicyError
 from ..vector.gpu_conversions import PTX_TYPES
 from ..vector.lanes import Lanes
 from ..vector.markers import EDGE
 from ..vector.scalars import bfloat16, float16, float32, float64, int32, int64, uint32, uint64
-from .edges import Window
 from .plan import Request
 from .policy import Policy, Writes
-from .rows import bytes_before
 from .spaces import MemorySpace
 from .vector_plan import VectorPlan
 
@@ -89,30 +87,24 @@ class AtomicPlan(VectorPlan):
         def attempt(held: Value) -> tuple[Number, Value]:
             total = arithmetic("+", *(Lanes.of_codes(self.scalar, x) for x in (held, addend))).codes
             if on_gpu():
-                text = f"atom.{route.space}.cas.b{code.bits} {{out}}, [{{0}}], {{1}}, {{2}};{comment}"
+                text = (
+                    f"atom.{route.space}.cas.b{code.bits} {{out}}, [{{0}}], {{1}}, {{2}};{comment}"
+                )
                 found = ptx(text, pointer.operand(route.space), held, total, result=code, lanes=1)
             else:
-                found = Value.of(code, cpu().compare_and_swap(pointer.handle, held.handle, total.handle))
+                found = Value.of(
+                    code, cpu().compare_and_swap(pointer.handle, held.handle, total.handle)
+                )
             return found != held, found
 
         repeat(attempt, addend & 0)  # a wrong first guess only costs a second attempt
 
-    def _add_in_space(self, pointer: Pointer, words: Value, nbytes: int, edge: bool) -> None:
+    def write(
+        self, pointer: Pointer, words: Value, nbytes: int, route: Route, where: Number
+    ) -> None:
         self.caller.check_visible(pointer)
-        in_own_space(pointer, self.route.space, partial(self._add, pointer, words, nbytes, edge))
-
-    def write(self, pointer: Pointer, words: Value, where: Number) -> None:
-        when(where, lambda: self._add_in_space(pointer, words, self.nbytes, edge=False))
-
-    def write_edge(self, window: Window, words: Value) -> None:
-        lanes = Lanes(self.scalar, self.access_size, words)
-
-        def add_lane(step: Number, state: None) -> None:
-            lane = window.low + convert(step, int64)
-            pointer = window.row.byte(bytes_before(window.first + lane, self.scalar))
-            self._add_in_space(pointer, lanes.get(lane).words, self.scalar.bits // 8, edge=True)
-
-        loop(convert(window.high - window.low, int32), add_lane)
+        add = partial(self._add, pointer, words, nbytes, route.edge)
+        when(where, lambda: in_own_space(pointer, route.space, add))
 
 
 class AtomicAdd(Policy, Writes):

@@ -53,7 +53,9 @@ def checked_hints(cache: Any, operation: str, space: MemorySpace) -> tuple[str, 
     wanted = {one_of(f"A {operation}'s cache hint", name, known) for name in given}
     hints = [CACHE_HINTS[name] for name in known if name in wanted]
     if hints and space not in (MemorySpace.GLOBAL, MemorySpace.GENERIC):
-        raise PolicyError(f"cache is {cache!r}, but {space.value} memory has no cache: leave it out.")
+        raise PolicyError(
+            f"cache is {cache!r}, but {space.value} memory has no cache: leave it out."
+        )
     if "nc" in wanted and space is not MemorySpace.GLOBAL:
         raise PolicyError("cache='nc' reads global memory alone: add space='global'.")
     for first, second in combinations(hints, 2):

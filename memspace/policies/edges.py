@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ..vector.emit.builder import on_gpu
 from ..vector.emit.flow import loop
-from ..vector.emit.memory import Pointer, Route, load, store
+from ..vector.emit.memory import Pointer, Route, load
 from ..vector.emit.ptx import instruction
-from ..vector.emit.values import Number, Value, as_value, clamp, concat, convert, select
-from ..vector.lanes import WORD_BITS, Lanes, word_count
+from ..vector.emit.values import Number, Value, as_value, clamp, convert, select
+from ..vector.lanes import WORD_BITS, Lanes
 from ..vector.packings import Packing
-from ..vector.scalars import Scalar, int32, int64, uint32, uint64
-from .rows import Row, bytes_before
+from ..vector.scalars import Scalar, int64, uint32, uint64
+from .rows import Row
 
 
 def shift_down(words: Value, bits: Number, below_bits: int) -> Value:
@@ -39,10 +40,9 @@ def load_shifted(start: Pointer, nbytes: int, skipped_bits: Number, route: Route
 
 @dataclass(frozen=True)
 class Window:
-    """`count` lanes from `first`, which starts a byte, of which `low` to `high` may be touched.
+    """Lanes from `first`, which starts a byte, of which `low` to `high` are touched: at least one.
 
-    It is moved a word at a time in a loop, since the edge of an array deserves little code. The
-    words rotate through the loop's state: indexing them would spill.
+    They move in a loop, a scalar or a byte at a time: the edge of an array deserves little code.
     """
 
     row: Row
@@ -50,51 +50,59 @@ class Window:
     packing: Packing
     route: Route
     first: Number
-    count: int
     low: Number
     high: Number
 
-    def _mask(self, word: Number) -> Value:
-        """The bits of a word that may be touched, in logical order."""
+    @property
+    def unit(self) -> Scalar:
+        return self.scalar.code
+
+    def for_units(self, move: Callable[[Number, Pointer, Any], Any], state: Value | None) -> Any:
+        """`state = move(number, pointer, state)` for each unit that has a touched lane."""
+        start, stop, unit_lanes = self.low, self.high, self.unit.bits // self.scalar.bits
+        if unit_lanes > 1:
+            group_bytes = self.packing.group_bytes
+            start = start // unit_lanes & -group_bytes
+            stop = (stop + (unit_lanes * group_bytes - 1)) // unit_lanes & -group_bytes
+
+        def step(number: Number, state: Any) -> Any:
+            index = self.first + convert(number, int64) * unit_lanes
+            return move(number, self.row.run(index, self.unit.bits // 8)[0], state)
+
+        return loop(start, stop, step, state)
+
+    def _merge(self, number: Number, touched: Value, kept: Callable[[Value], Value]) -> Value:
+        """A byte's touched lanes from one word, and its others from `kept(mask of the touched)`."""
+        if self.scalar.bits >= 8:
+            return touched
+        group_bits, byte = self.packing.group_bytes * 8, number & self.packing.group_bytes - 1
 
         def below(lane: Number) -> Value:
-            bits = clamp(convert(lane, int32) * self.scalar.bits - word * WORD_BITS, 0, WORD_BITS)
+            bits = clamp(lane * self.scalar.bits - (number - byte) * 8, 0, group_bits)
             return ((1 << as_value(bits, uint64)) - 1).to(uint32)
 
-        return below(self.high) & ~below(self.low)
+        mask = self.packing.to_stored(below(self.high) & ~below(self.low))
+        mask = mask >> convert(byte * 8, uint32) & 0xFF
+        return touched & mask | kept(mask) & ~mask
 
-    def _units(self, word: Number, mask: Value) -> Iterator[tuple[Pointer, int, int, Value]]:
-        """Each access within a word: its place, its bytes, its shift and its part of the mask."""
-        nbytes = min(max(self.scalar.bits // 8, 1), 4)
-        start = bytes_before(self.first, self.scalar) + convert(word, int64) * 4
-        stored_mask = self.packing.to_stored(mask)
-        used_bytes = max(-(-self.count * self.scalar.bits // 8), self.packing.group_bytes)
-        for offset in range(0, min(used_bytes, 4), nbytes):
-            wanted = stored_mask >> offset * 8 & (1 << nbytes * 8) - 1
-            yield self.row.byte(start + offset), nbytes, offset * 8, wanted
+    def _units(self, words: Value) -> Lanes:
+        return Lanes(self.unit, words.lanes * WORD_BITS // self.unit.bits, words)
 
-    def load(self, fill: Lanes) -> Value:
-        def load_word(word: Number, words: Value) -> Value:
-            mask, loaded = self._mask(word), as_value(0, uint32)
-            for pointer, nbytes, shift, wanted in self._units(word, mask):
-                loaded |= load(pointer, nbytes, self.route, wanted != 0) << shift
-            return _rotate(words, self.packing.to_logical(loaded) & mask | words[0] & ~mask)
+    def load(self, filled: Value) -> Value:
+        """The words, in logical order, with those of `filled` in the lanes that are not touched."""
 
-        return loop(word_count(self.scalar, self.count), load_word, fill.broadcast(self.count).words)
+        def move(number: Number, pointer: Pointer, words: Value) -> Value:
+            loaded = load(pointer, self.unit.bits // 8, self.route)
+            unit = Lanes.of_words(self.unit, 1, self._merge(number, loaded, lambda _: filled[0]))
+            return self._units(words).replace(number, unit).words
 
-    def store(self, stored_words: Value) -> None:
-        def store_word(word: Number, words: Value) -> Value:
-            for pointer, nbytes, shift, wanted in self._units(word, self._mask(word)):
-                unit = words[0] >> shift
-                if self.scalar.bits < 8:  # a byte that `end` cuts keeps its other bits
-                    reading = replace(self.route, hints=())
-                    held = load(pointer, 1, reading, (wanted != 0) & (wanted != 0xFF))
-                    unit = unit & wanted | held & ~wanted
-                store(pointer, unit, nbytes, self.route, wanted != 0)
-            return _rotate(words, words[0])
+        return self.packing.to_logical(self.for_units(move, filled))
 
-        loop(stored_words.lanes, store_word, stored_words)
+    def store(self, stored_words: Value, write: Callable[[Pointer, Value], None]) -> None:
+        def move(number: Number, pointer: Pointer, state: None) -> None:
+            def held(mask: Value) -> Value:  # a byte that `end` cuts keeps its other bits
+                return load(pointer, 1, replace(self.route, hints=()), mask != 0xFF)
 
+            write(pointer, self._merge(number, self._units(stored_words).get(number).words, held))
 
-def _rotate(words: Value, last: Value) -> Value:
-    return concat([words, last], range(1, words.lanes + 1))
+        self.for_units(move, None)

@@ -43,7 +43,9 @@ class Policy(Static):
         packing: str = "low_first",
     ) -> None:
         if not isinstance(fragment, Fragment | None):
-            raise PolicyError(f"fragment is {fragment!r}, but must be such as ms.Wmma(...).a('row').")
+            raise PolicyError(
+                f"fragment is {fragment!r}, but must be such as ms.Wmma(...).a('row')."
+            )
         name = next(kind.__name__ for kind in type(self).__mro__ if Policy in kind.__bases__)
         space = MemorySpace.of(space)
         request = Request(
@@ -130,7 +132,9 @@ class Load(Policy):
         return self.plan.load(array, index)
 
     @operation
-    def masked(self, array: Any, index: Any, fill: Any = 0, end: Any = None, where: Any = True) -> Any:
+    def masked(
+        self, array: Any, index: Any, fill: Any = 0, end: Any = None, where: Any = True
+    ) -> Any:
         """Any position, alignment and stride. Lanes outside `0:end` read as `fill`."""
         return self.plan.load_masked(array, index, fill, end, where)
 
@@ -146,7 +150,9 @@ class Writes(Static):
         self.plan.store(array, index, value)
 
     @operation
-    def masked(self, array: Any, index: Any, value: Any, end: Any = None, where: Any = True) -> None:
+    def masked(
+        self, array: Any, index: Any, value: Any, end: Any = None, where: Any = True
+    ) -> None:
         """Any position, alignment and stride. Lanes outside `0:end` are not written."""
         self.plan.store_masked(array, index, value, end, where)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..vector.emit.builder import on_gpu
-from ..vector.emit.checks import check
+from ..vector.emit.checks import Rule, check
 from ..vector.emit.memory import Array, Pointer
 from ..vector.emit.records import Record
 from ..vector.emit.values import Number, Value, convert, in_range, lesser
@@ -28,10 +28,8 @@ class Caller:
     writes: bool
     checked: bool
 
-    def check(self, holds: Number, error: type[Exception], sentence: str, *args: Any, **how: Any) -> Number:
-        if not self.checked or holds is True:
-            return True
-        return check(holds, error, f"{self.name}: {sentence}", *args, **how)
+    def check(self, *rules: Rule, at_once: bool = False) -> Number:
+        return check(*rules, prefix=f"{self.name}: ", at_once=at_once) if self.checked else True
 
     def refuse(self, sentence: str) -> UsageError:
         return UsageError(f"{self.name}: {sentence}")
@@ -81,28 +79,29 @@ class Caller:
                 f"the array is not in {self.space} memory: give the policy the array's space, or "
                 "leave the space out."
             )
-            self.check(array.data.is_in(self.space), ValueError, sentence, at_once=True)
+            self.check(Rule(array.data.is_in(self.space), ValueError, sentence), at_once=True)
 
     def check_visible(self, pointer: Pointer) -> None:
         """For instructions that reach global and shared memory alone."""
         if self.space == "generic" and on_gpu():
             is_visible = pointer.is_in("global") | pointer.is_in("shared")
             sentence = "the array is local or constant, but must be in global or shared memory."
-            self.check(is_visible, ValueError, sentence, at_once=True)
+            self.check(Rule(is_visible, ValueError, sentence), at_once=True)
 
-    def check_axes(self, array: Any, leading: tuple[Number, ...]) -> Number:
-        """Whether the coordinates before the last are in bounds."""
-        valid = True
-        for axis, (coordinate, extent) in enumerate(zip(leading, array.shape, strict=False)):
-            valid &= self.check(
-                in_range(coordinate, extent),
-                IndexError,
-                f"index {{}} is out of bounds on axis {axis}, where nothing is masked: guard the "
-                "call, or pass a masked one where=.",
-                coordinate,
-                detail=(" That axis has {} entries.", extent),
-            )
-        return valid
+
+def axis_rules(array: Any, leading: tuple[Number, ...]) -> list[Rule]:
+    """That the coordinates before the last are in bounds."""
+    return [
+        Rule(
+            in_range(coordinate, extent),
+            IndexError,
+            f"index {{}} is out of bounds on axis {axis}, where nothing is masked: guard the call, "
+            "or give a masked one where=.",
+            coordinate,
+            (" That axis has {} entries.", extent),
+        )
+        for axis, (coordinate, extent) in enumerate(zip(leading, array.shape, strict=False))
+    ]
 
 
 def bytes_before(index: Number, scalar: Scalar) -> Number:
@@ -120,10 +119,6 @@ class Row:
 
     def run(self, index: Number, nbytes: int) -> tuple[Pointer, Number]:
         """Where `nbytes` from a scalar start, and whether they are contiguous."""
-        raise NotImplementedError
-
-    def byte(self, position: Number) -> Pointer:
-        """Any one byte of the row."""
         raise NotImplementedError
 
     def misalignment(self, pointer: Pointer, nbytes: int) -> Number:
@@ -153,16 +148,11 @@ class ArrayRow(Row):
         position = bytes_before(index, self.scalar)
         if nbytes * 8 == self.scalar.bits:
             return self.start + index * self.array.stride_bytes[-1], True
-        if self.array.item_bytes % nbytes == 0:  # aligned, it lies within one item
-            return self.byte(position), True
-        return self.start + position, self.is_contiguous
-
-    def byte(self, position: Number) -> Pointer:
         item_bytes, stride = self.array.item_bytes, self.array.stride_bytes[-1]
-        if self.is_contiguous is True:
-            return self.start + position
-        within = position & item_bytes - 1 if item_bytes > 1 else 0
-        return self.start + ((position >> item_bytes.bit_length() - 1) * stride + within)
+        if item_bytes % nbytes or self.is_contiguous is True:
+            return self.start + position, self.is_contiguous
+        item, within = position >> item_bytes.bit_length() - 1, position & item_bytes - 1
+        return self.start + (item * stride + within), True  # aligned, it lies within one item
 
     def misalignment(self, pointer: Pointer, nbytes: int) -> Number:
         if nbytes <= 16 or on_gpu():

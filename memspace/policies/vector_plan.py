@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from ..vector.arch import Needs
 from ..vector.conversions import from_number
 from ..vector.emit.builder import builder, require
+from ..vector.emit.checks import Rule
 from ..vector.emit.flow import when
 from ..vector.emit.memory import Pointer, Route, load, store
 from ..vector.emit.values import (
@@ -15,21 +17,21 @@ from ..vector.emit.values import (
     Value,
     as_value,
     clamp,
+    convert,
     either,
     greater,
     in_range,
-    lesser,
     negate,
 )
 from ..vector.errors import PolicyError
-from ..vector.lanes import Lanes
+from ..vector.lanes import WORD_BITS, Lanes
 from ..vector.packings import LOW_FIRST, find_packing
-from ..vector.scalars import Scalar, uint32
+from ..vector.scalars import Scalar, int32, uint32
 from ..vector.vectors import Vector, VectorValue
 from .cache_hints import CACHE_HINTS
 from .edges import Window, load_shifted, shift_down
 from .plan import Plan, Request
-from .rows import ArrayRow, Row, bytes_before, open_row
+from .rows import ArrayRow, Row, axis_rules, bytes_before, open_row
 from .spaces import FragmentKind, MemorySpace
 
 MAX_ACCESS_BYTES = 256
@@ -130,28 +132,28 @@ class VectorPlan(Plan):
         """An exact access: its place, its index in the row and whether it passed its checks."""
         leading, row, index, length = self._open(array, index)
         pointer, is_contiguous = self._run(row, index)
-        check = self.caller.check
-        valid = self.caller.check_axes(array, leading) & check(
+        in_bounds = Rule(
             self._fits(index, length),
             IndexError,
             f"the {self.access_size} scalars at index {{}} are out of bounds: an exact call needs "
             "them all inside the row. Guard the call, or use .masked.",
             index,
-            detail=(" The row has {} scalars.", length),
+            (" The row has {} scalars.", length),
         )
-        valid &= check(
+        contiguous = Rule(
             is_contiguous,
             ValueError,
             "the last axis is strided, but an exact call needs its scalars contiguous: use "
             ".masked, or a contiguous copy.",
         )
-        valid &= check(
+        aligned = Rule(
             self._misfit(row, pointer, index) == 0,
             ValueError,
-            f"the access at index {{}} is misaligned: an exact call needs an address aligned to "
+            "the access at index {} is misaligned: an exact call needs an address aligned to "
             f"{self.width_bytes} bytes, whatever the array's offset and pitch. Use .masked.",
             index,
         )
+        valid = self.caller.check(*axis_rules(array, leading), in_bounds, contiguous, aligned)
         return pointer, index, valid
 
     def _site(self, array: Any, index: Any, end: Any, where: Any) -> Site:
@@ -161,8 +163,8 @@ class VectorPlan(Plan):
         pointer, is_contiguous = self._run(row, index)
         is_interior = where & self._fits(index, end) & is_contiguous
         if self.request.checked:
-            for coordinate, extent in zip(leading, array.shape, strict=False):
-                is_interior &= in_range(coordinate, extent)
+            for rule in axis_rules(array, leading):
+                is_interior &= rule.holds
         if self._takes_any_alignment(row):
             is_aligned = self._skew(index) == 0 if self.access_size > 1 else True
             is_aligned &= pointer.misalignment(self._unit_bytes) == 0
@@ -180,30 +182,30 @@ class VectorPlan(Plan):
     def _unit_bytes(self) -> int:
         return max(self.scalar.bits // 8, 1)
 
-    def _check_edge(self, site: Site) -> Number:
-        """Whether an edge call touches memory, once it has passed its checks."""
-        valid = self.caller.check_axes(site.array, site.leading)
-        touches = greater(site.index, 0) < lesser(site.end, site.index + self.access_size)
-        valid &= self.caller.check(
-            either(negate(touches), self._has_whole_items(site.row)),
+    def _open_window(self, site: Site, skew: Number, *rules: Rule) -> tuple[Window, Number]:
+        """An edge call's lanes, and whether it has any to touch and has passed its checks."""
+        low, high = (
+            convert(clamp(bound - site.index, 0, self.access_size), int32)
+            for bound in (0, site.end)
+        )
+        whole_items = Rule(
+            either(low >= high, self._has_whole_items(site.row)),
             ValueError,
-            f"the array's items are misaligned: even a masked call needs each on a multiple of "
+            "the array's items are misaligned: even a masked call needs each on a multiple of "
             f"its {self._unit_bytes} bytes. Use a copy, or load it as uint8 and view the vector.",
         )
-        return valid & touches
+        valid = self.caller.check(*axis_rules(site.array, site.leading), *rules, whole_items)
+        route, shift = replace(self.route, edge=True), convert(skew, int32)
+        window = Window(
+            site.row, self.scalar, self.packing, route, site.index - skew, low + shift, high + shift
+        )
+        return window, valid & (low < high)
 
     def _has_whole_items(self, row: Row) -> Number:
         if not isinstance(row, ArrayRow) or self._unit_bytes == 1:
             return True
         stride = row.array.stride_bytes[-1] & self._unit_bytes - 1
         return (row.start.misalignment(self._unit_bytes) | stride) == 0
-
-    def _window(self, site: Site, skew: Number, count: int) -> Window:
-        low, high = (clamp(bound - site.index, 0, self.access_size) for bound in (0, site.end))
-        route, first = replace(self.route, edge=True), site.index - skew
-        return Window(
-            site.row, self.scalar, self.packing, route, first, count, low + skew, high + skew
-        )
 
     def _read(self, pointer: Pointer, index: Number, where: Number = True) -> Value:
         words = self.packing.to_logical(load(pointer, self.nbytes, self.route, where))
@@ -224,14 +226,16 @@ class VectorPlan(Plan):
 
         def by_lanes() -> Value:
             skew = self._skew(site.index)
-            words = self._window(site, skew, self.access_size + self.group_lanes - 1).load(fill)
-            if self.group_lanes > 1:
-                words = shift_down(words.padded(len(filled) + 1), skew * self.scalar.bits, 32)
-            return words
+            window, touches = self._open_window(site, skew)
+            if self.group_lanes == 1:
+                return when(touches, lambda: window.load(filled), filled)
+            wider = fill.broadcast((len(filled) + 1) * WORD_BITS // self.scalar.bits).words
+            words = when(touches, lambda: window.load(wider), wider)
+            return shift_down(words, skew * self.scalar.bits, WORD_BITS)
 
         def at_edge() -> Value:
             words, is_done = self._load_misaligned(site, filled)
-            return when(negate(is_done), lambda: when(self._check_edge(site), by_lanes, filled), words)
+            return when(negate(is_done), by_lanes, words)
 
         words = when(site.is_fast, lambda: self._read(site.pointer, site.index), filled)
         return self._vector(when(negate(site.is_fast) & site.where, at_edge, words))
@@ -254,20 +258,21 @@ class VectorPlan(Plan):
         def shifted() -> Value:
             route = replace(self.route, max_bytes=width, edge=True)
             bits = skipped * 8 + skew * self.scalar.bits
-            return self.packing.to_logical(load_shifted(row.start + start, self.nbytes, bits, route))
+            return self.packing.to_logical(
+                load_shifted(row.start + start, self.nbytes, bits, route)
+            )
 
         return when(applies, shifted, filled), applies
 
-    def write(self, pointer: Pointer, words: Value, where: Number) -> None:
-        store(pointer, words, self.nbytes, self.route, where)
-
-    def write_edge(self, window: Window, words: Value) -> None:
-        window.store(words)
+    def write(
+        self, pointer: Pointer, words: Value, nbytes: int, route: Route, where: Number
+    ) -> None:
+        store(pointer, words, nbytes, route, where)
 
     def store(self, array: Any, index: Any, value: Any) -> None:
         self.admit(value)
         pointer, _, valid = self.locate(array, index)
-        self.write(pointer, self.packing.to_stored(value.payload), valid)
+        self.write(pointer, self.packing.to_stored(value.payload), self.nbytes, self.route, valid)
 
     def store_masked(self, array: Any, index: Any, value: Any, end: Any, where: Any) -> None:
         self.admit(value)
@@ -275,17 +280,18 @@ class VectorPlan(Plan):
 
         def at_edge() -> None:
             unit = "byte" if self.packing.group_bytes == 1 else "word"
-            valid = self.caller.check(
+            own_bytes = Rule(
                 self._skew(site.index) == 0,
                 ValueError,
                 f"index {{}} is misaligned, inside a {unit} that another thread may be writing: "
                 f"start a store on a multiple of {self.group_lanes}.",
                 site.index,
             )
-            valid &= self._check_edge(site)
-            when(valid, lambda: self.write_edge(self._window(site, 0, self.access_size), words))
+            window, touches = self._open_window(site, 0, own_bytes)
+            write = partial(self.write, nbytes=self._unit_bytes, route=window.route, where=True)
+            when(touches, lambda: window.store(words, write))
 
-        self.write(site.pointer, words, site.is_fast)
+        self.write(site.pointer, words, self.nbytes, self.route, site.is_fast)
         when(negate(site.is_fast) & site.where, at_edge)
 
     def overhang(self, array: Any, index: Any) -> Number:

@@ -24,7 +24,9 @@ from ..operation import Operation
 from ..scalars import SCALARS, Scalar, boolean, dtype_name, float16, float32, int64, uint16, uint32
 from ..static import Static, as_static
 from .dry_run import DryRun
+from .stack import rename_typed_attribute
 
+_VIEW_ALIAS = "view of lanes"  # after typing, Numba refuses `.view` on all but arrays and numbers
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or", "xor")
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
@@ -203,6 +205,8 @@ class Binding:
         binding = self
 
         def attribute(self: Any, owner: Any, name: str) -> Any:
+            if name == "view":
+                rename_typed_attribute(_VIEW_ALIAS)
             with binding.errors(self.context):
                 return binding.attribute_type(owner, name)
 
@@ -249,6 +253,7 @@ class Binding:
     def attribute_type(self, owner: Any, name: str) -> Any:
         if isinstance(owner, self.refused):
             raise UsageError(owner.content)
+        name = "view" if name == _VIEW_ALIAS else name
         if name.startswith("_") or isinstance(owner.content, tuple):
             return None
         is_record = isinstance(owner, self.record)

@@ -1,13 +1,24 @@
-"""Raising a failed check from `njit` code."""
+"""Raising a failed check from `njit` code, `prange` workers included."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
-from numba.core import types
+from numba.core import cgutils, ir, rewrites, types
+from numba.extending import intrinsic
 
 from ..emit.builder import Handle
+from .binding import Wrapper
+
+# Numba drops what a worker thread raises, so it waits here for the function that started the loop.
+_worker_faults: list[Exception] = []
+
+
+def _in_worker() -> bool:
+    """Whether the caller was called straight from a thread that Python did not start."""
+    return sys._getframe(1).f_back is None
 
 
 class _Fault(Exception):
@@ -15,6 +26,8 @@ class _Fault(Exception):
 
     def __init__(self, sentence: str, *received: int) -> None:
         super().__init__(sentence.format(*received) if received else sentence)
+        if _in_worker():
+            _worker_faults[:] = [self]
 
 
 class OutOfBounds(_Fault, IndexError):
@@ -31,3 +44,70 @@ def raise_fault(
     fault = OutOfBounds if error is IndexError else BadAccess
     argument_types = (None, *[types.int64] * len(received))
     context.call_conv.return_dynamic_user_exc(code, fault, (sentence, *received), argument_types)
+
+
+def _raise_first_fault(own_type: Any, own_value: Any) -> None:
+    if _in_worker():
+        return
+    faults, _worker_faults[:] = list(_worker_faults), []
+    if own_type is not None:
+        raise own_value if isinstance(own_value, BaseException) else own_type(*own_value or ())
+    if faults:
+        raise faults[0]
+
+
+@intrinsic
+def _raise_worker_faults(typing_context: Any) -> Any:
+    def emit(context: Any, code: Any, signature: Any, operands: Any) -> Any:
+        python = context.get_python_api(code)
+        lock = python.gil_ensure()
+        # The calling thread is a worker too, and then its own exception is left pending.
+        parts = [cgutils.alloca_once(code, python.pyobj, zfill=True) for _ in range(3)]
+        python.err_fetch(*parts)
+        own = [code.load(part) for part in parts[:2]]
+        own = [code.select(cgutils.is_null(code, x), python.borrow_none(), x) for x in own]
+        function = python.unserialize(python.serialize_object(_raise_first_fault))
+        result = python.call_function_objargs(function, own)
+        for reference in (function, result, *map(code.load, parts)):
+            python.decref(reference)
+        python.gil_release(lock)
+        with cgutils.if_unlikely(code, cgutils.is_null(code, result)):
+            context.call_conv.return_exc(code)
+        return context.get_dummy_value()
+
+    return types.none(), emit
+
+
+def _may_fail(typemap: dict[str, Any] | None, seen: set[Any]) -> bool:
+    """Whether a function reaches memspace. One loaded from a cache has no types to tell by."""
+    if typemap is None or any(isinstance(known, Wrapper) for known in typemap.values()):
+        return True
+    callees = {t.dispatcher for t in typemap.values() if isinstance(t, types.Dispatcher)} - seen
+    seen |= callees
+    results = [result for callee in callees for result in callee.overloads.values()]
+    return any(_may_fail(getattr(r.type_annotation, "typemap", None), seen) for r in results)
+
+
+@rewrites.register_rewrite("after-inference")
+class _CheckWorkersOnReturn(rewrites.Rewrite):
+    def __init__(self, state: Any) -> None:
+        self.state, self.checked_blocks = state, set()
+        self.applies = state.flags.auto_parallel.enabled and _may_fail(state.typemap, set())
+
+    def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
+        self.block = block
+        returns = isinstance(block.terminator, ir.Return)
+        return self.applies and returns and id(block) not in self.checked_blocks
+
+    def apply(self) -> Any:
+        state, block, place = self.state, self.block, self.block.terminator.loc
+        self.checked_blocks.add(id(block))
+        callee, result = (block.scope.redefine("$memspace_check", place) for _ in range(2))
+        call = ir.Expr.call(callee, (), (), place)
+        callee_type = state.typingctx.resolve_value_type(_raise_worker_faults)
+        state.typemap[callee.name], state.typemap[result.name] = callee_type, types.none
+        state.calltypes[call] = callee_type.get_call_type(state.typingctx, (), {})
+        check = ir.Global("raise_worker_faults", _raise_worker_faults, place)
+        block.insert_before_terminator(ir.Assign(check, callee, place))
+        block.insert_before_terminator(ir.Assign(call, result, place))
+        return block

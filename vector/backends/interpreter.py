@@ -83,7 +83,7 @@ class Place:
     """A pointer that cannot leave its array: the array's bytes, and positions in them."""
 
     memory: np.ndarray
-    start_address: int
+    start_address: int  # of `memory`
     position: Any  # an int, or one for each step of a `for_each`
 
     @classmethod
@@ -105,6 +105,15 @@ class Place:
         if first < 0 or last + nbytes > self.memory.size:
             raise IndexError("An access with checked=False lies outside its array.")
         return slice(first, first + nbytes) if single else self.position + np.arange(nbytes)
+
+
+# Each is told of every access: its kind, its place, its bytes, and whether it is on an edge path.
+access_observers: list[Callable[[str, Place, int, bool], None]] = []
+
+
+def _announce(kind: str, place: Place, nbytes: int, edge: bool) -> None:
+    for observer in access_observers:
+        observer(kind, place, nbytes, edge)
 
 
 def user_frame() -> FrameType:
@@ -173,14 +182,18 @@ class Interpreter(CpuBuilder):
         return pointer.start_address + pointer.position
 
     def load(self, pointer: Place, scalar: Scalar, lanes: int, space: str, edge: bool) -> Handle:
-        return pointer.memory[pointer.span(scalar.bits // 8 * lanes)].copy().view(scalar.dtype)
+        nbytes = scalar.bits // 8 * lanes
+        _announce("load", pointer, nbytes, edge)
+        return pointer.memory[pointer.span(nbytes)].copy().view(scalar.dtype)
 
     def store(self, pointer: Place, handle: Handle, space: str, edge: bool) -> None:
         contents = np.ascontiguousarray(handle).view(np.uint8)
+        _announce("store", pointer, contents.shape[-1], edge)
         pointer.memory[pointer.span(contents.shape[-1])] = contents
 
     def compare_and_swap(self, pointer: Place, expected: Handle, new: Handle) -> Handle:
         cell = pointer.memory[pointer.span(new.nbytes)].view(new.dtype)
+        _announce("atomic", pointer, new.nbytes, False)
         with _ATOMIC_LOCK:
             held = cell.copy()
             cell[:] = np.where(held == expected, new, held)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Sequence
-from traceback import walk_stack
 from typing import Any
 
 from llvmlite import ir
@@ -16,6 +14,7 @@ from ..emit.memory import NewArray
 from ..scalars import Scalar
 from .cpu_faults import raise_fault
 from .llvm import ADDRESS_SPACES, Nvvm, binary_opcode, cast_opcode, predicate, target_arch
+from .stack import calling_objects
 
 _BYTE, _WORD, _LONG = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _BYTE_POINTER = _BYTE.as_pointer()
@@ -281,7 +280,7 @@ class NumbaCuda(Nvvm, Llvmlite):
 
         Llvmlite.__init__(self, context, code)
         # Numba hands a lowering the builder alone, but the checks need the function around it.
-        callers = [frame.f_locals.get("self") for frame, _ in walk_stack(sys._getframe())]
+        callers = list(calling_objects())
         self.lowering = next(c for c in callers if hasattr(type(c), "lower_function_body"))
         is_launch = any(type(caller).__name__ == "_Kernel" for caller in callers)
         self.arch = target_arch(ConfigStack().top().compute_capability, is_launch)
@@ -309,7 +308,8 @@ class NumbaCuda(Nvvm, Llvmlite):
         members = [machine_type(scalar) for scalar in results] or [ir.VoidType()]
         result = members[0] if len(members) == 1 else ir.LiteralStructType(members)
         signature = ir.FunctionType(result, [operand.type for operand in operands])
-        statement = ir.InlineAsm(signature, text.replace("\n", "\\0A"), constraints, not pure)
+        escaped = text.replace("\n", r"\0A").replace('"', r"\22")
+        statement = ir.InlineAsm(signature, escaped, constraints, not pure)
         call = self.code.call(statement, operands, attrs=("readnone" if pure else "convergent",))
         if len(results) > 1:
             return [self.code.extract_value(call, k) for k in range(len(results))]

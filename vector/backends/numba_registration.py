@@ -50,7 +50,9 @@ def _array_dtype(context: Any, scalar: Scalar) -> Any:
     return getattr(types, (scalar.code if scalar.is_narrow_float else scalar.dtype).name)
 
 
-BINDING = Binding(types, templates, _typing_error, _array_dtype, CalleeType, RecordType, RefusedType)
+BINDING = Binding(
+    types, templates, _typing_error, _array_dtype, CalleeType, RecordType, RefusedType
+)
 CalleeType.binding = BINDING
 BINDING.register_typing(templates.builtin_registry, typeof_impl)
 

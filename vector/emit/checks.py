@@ -11,15 +11,15 @@ from __future__ import annotations
 import hashlib
 import os
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba.core.analysis import compute_cfg_from_blocks
 
 from ..markers import CHECK
-from ..scalars import Scalar, int32, int64, uint32
+from ..scalars import int32, int64, uint32
 from .builder import cpu, gpu, on_gpu, run_with
 from .flow import when
-from .memory import Pointer
+from .memory import Pointer, load, store
 from .ptx import ptx
 from .values import Number, Value, as_value, concat, negate, select
 
@@ -27,33 +27,39 @@ _SCRATCH_BYTES = 256
 _PLACE = " (block %u,%u,%u, thread %u,%u,%u)\n"
 
 
-def check(
-    holds: Number,
-    error: type[Exception],
-    sentence: str,
-    received: Number = 0,
-    *,
-    detail: tuple[str, Number] = ("", 0),
-    at_once: bool = False,
-) -> Number:
-    """Fail unless `holds`. Returns whether what follows may touch memory.
+class Rule(NamedTuple):
+    """What must hold, and what to say if it does not.
 
-    `received` goes into the sentence's `{}`. The CPU also adds the `detail`, which would cost the
-    GPU registers. `at_once` is for conditions that fold while compiling.
+    `received` goes into the sentence's `{}`. The CPU also adds the `detail`, a sentence with a
+    number of its own, which would cost the GPU registers.
     """
-    if holds is True:
-        return True
-    if not on_gpu():
-        handles = [as_value(number, int64).handle for number in (received, detail[1])]
-        text = sentence.replace("{}", "{0}") + detail[0].replace("{}", "{1}")
-        when(negate(holds), lambda: cpu().fail(error, text, handles))
-        return True
-    log = _FaultLog.of(gpu().lowering)
-    if at_once:
-        when(negate(holds), lambda: _report(_text(log.format(sentence)), received))
-        return True
-    log.note(holds, sentence, received)
-    return holds
+
+    holds: Number
+    error: type[Exception]
+    sentence: str
+    received: Number = 0
+    detail: tuple[str, Number] = ("", 0)
+
+
+def check(*rules: Rule, prefix: str = "", at_once: bool = False) -> Number:
+    """Fail with the first rule that is broken. Returns whether what follows may touch memory.
+
+    `at_once` is for conditions that fold while compiling.
+    """
+    doubtful = [r._replace(sentence=prefix + r.sentence) for r in rules if r.holds is not True]
+    if doubtful and on_gpu() and not at_once:
+        return _FaultLog.of(gpu().lowering).note(doubtful)
+    for rule in doubtful:
+        when(negate(rule.holds), partial(_fail, rule))
+    return True
+
+
+def _fail(rule: Rule) -> None:
+    if on_gpu():
+        return _report(_text(_format(rule.sentence)), rule.received)
+    text = rule.sentence.replace("{}", "{0}") + rule.detail[0].replace("{}", "{1}")
+    handles = [as_value(number, int64).handle for number in (rule.received, rule.detail[1])]
+    cpu().fail(rule.error, text, handles)
 
 
 def scratch_memory() -> Pointer:
@@ -61,25 +67,12 @@ def scratch_memory() -> Pointer:
     return Pointer(gpu().global_memory("memspace_scratch", bytes(_SCRATCH_BYTES)))
 
 
-class _Variable:
-    def __init__(self, scalar: Scalar) -> None:
-        self.scalar, self.pointer = scalar, gpu().variable(scalar)
-
-    def get(self) -> Value:
-        return Value.of(self.scalar, gpu().load(self.pointer, self.scalar, 1, "generic", False))
-
-    def set_unless(self, keep: Number, number: Number) -> None:
-        chosen = as_value(select(keep, self.get(), number), self.scalar)
-        gpu().store(self.pointer, chosen.handle, "generic", False)
-
-
 class _FaultLog:
-    """One function's sentences, and the registers that say which of them came true."""
+    """One function's sentences, and three registers: which came true, and the value received."""
 
     def __init__(self, lowering: Any) -> None:
-        self.lowering = lowering
         self.sentences = b"\0"  # so that position 0 means no fault
-        self.position, self.received = _Variable(int32), _Variable(int64)
+        self.registers = [Pointer(gpu().variable(uint32)) for _ in range(3)]
         gpu().at_exits(partial(run_with, gpu(), self.flush), _while_loop_headers(lowering.blocks))
 
     @classmethod
@@ -88,29 +81,56 @@ class _FaultLog:
             lowering.memspace_fault_log = cls(lowering)
         return lowering.memspace_fault_log
 
-    def format(self, sentence: str) -> bytes:
-        place = f"{os.path.basename(self.lowering.loc.filename)}:{self.lowering.loc.line}: "
-        # The first argument is the value received, or else a zero, which "%.0lld" leaves out.
-        before, has_value, after = sentence.replace("%", "%%").partition("{}")
-        body = f"{before}%lld{after}" if has_value else f"{before}%.0lld"
-        return f"{place.replace('%', '%%')}{body}{_PLACE}\0".encode(errors="replace")
-
-    def note(self, holds: Number, sentence: str, received: Number) -> None:
-        text = self.format(sentence)
+    def _position(self, rule: Rule) -> int:
+        """Where its sentence starts, and in the lowest bit whether that has a number."""
+        text = _format(rule.sentence)
         if text not in self.sentences:
             self.sentences += text
-        self.position.set_unless(holds, self.sentences.index(text) << 1 | ("{}" in sentence))
-        if "{}" in sentence:
-            self.received.set_unless(holds, as_value(received, int64))
+        return self.sentences.index(text) << 1 | ("{}" in rule.sentence)
+
+    def note(self, rules: list[Rule]) -> Number:
+        all_hold, position, received = True, None, None
+        for rule in reversed(rules):
+            all_hold &= rule.holds
+            here = as_value(self._position(rule), uint32)
+            position = here if position is None else select(rule.holds, position, here)
+            if "{}" in rule.sentence and received is not rule.received:
+                number = rule.received
+                received = (
+                    number if received is None else select(rule.holds, *_longs(received, number))
+                )
+        news = (
+            [position] if received is None else [position, as_value(received, int64).view(uint32)]
+        )
+        fault = concat(news)
+        for k in range(fault.lanes):
+            # As plain selects, LLVM would untangle these into far more work for the good case.
+            text = "{{ .reg .pred ok; setp.ne.u32 ok, {0}, 0; selp.b32 {out}, {1}, {2}, ok; }}"
+            operands = as_value(all_hold, uint32), load(self.registers[k], 4), fault[k]
+            store(self.registers[k], ptx(text, *operands, lanes=1, pure=True), 4)
+        return all_hold
 
     def flush(self) -> None:
-        position = self.position.get()
+        position, *received = (load(register, 4) for register in self.registers)
 
         def report() -> None:
-            received = select((position & 1) != 0, self.received.get(), 0)
-            _report(_text(self.sentences) + (position >> 1), received)
+            number = select((position & 1) != 0, concat(received).view(int64), 0)
+            _report(_text(self.sentences) + (position >> 1), number)
 
         when(position != 0, report)
+
+
+def _longs(*numbers: Number) -> list[Value]:
+    return [as_value(number, int64) for number in numbers]
+
+
+def _format(sentence: str) -> bytes:
+    """A `printf` format. It takes the value received, or else a zero, which "%.0lld" leaves out."""
+    location = gpu().lowering.loc
+    text = f"{os.path.basename(location.filename)}:{location.line}: ".replace("%", "%%")
+    before, has_value, after = sentence.replace("%", "%%").partition("{}")
+    text += f"{before}%lld{after}" if has_value else f"{before}%.0lld"
+    return f"{text}{_PLACE}\0".encode(errors="replace")
 
 
 def _while_loop_headers(blocks: dict[int, Any]) -> list[int]:

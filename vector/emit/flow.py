@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ..scalars import boolean, int32
-from .builder import Handle, builder, cpu
-from .values import Number, Value, as_value
+from .builder import Handle, builder, cpu, on_gpu
+from .ptx import instruction, ptx
+from .values import Number, Value, as_value, convert
 
 
 def _handles(value: Value | None) -> list[Handle]:
@@ -36,18 +37,25 @@ def repeat(body: Callable[[Any], tuple[Number, Any]], state: Value | None = None
     return _like(state, builder().repeat(step, _handles(state)))
 
 
-def loop(count: Number, body: Callable[[Number, Any], Any], state: Value | None = None) -> Any:
-    """`state = body(step, state)` for each int32 step below `count`, which is at least 1."""
-    if isinstance(count, int) and count == 1:
-        return body(0, state)
+def loop(
+    start: Number, stop: Number, body: Callable[[Value, Any], Any], state: Value | None = None
+) -> Any:
+    """`state = body(step, state)` for each int32 step of a range that is not empty.
+
+    It stays a loop: an emitter that wants one unrolled writes Python's `for`.
+    """
 
     def step(handles: list[Handle]) -> tuple[Handle, list[Handle]]:
         number = Value.of(int32, handles[0])
+        if on_gpu():
+            ptx('.pragma "nounroll";')
         following = _handles(body(number, _like(state, handles[1:])))
-        number += 1
-        return (number < count).handle, [number.handle, *following]
+        # LLVM unrolls no loop whose count it cannot see.
+        number = instruction("add.s32", int32, number, 1) if on_gpu() else number + 1
+        return (number < convert(stop, int32)).handle, [number.handle, *following]
 
-    return _like(state, builder().repeat(step, [as_value(0, int32).handle, *_handles(state)])[1:])
+    results = builder().repeat(step, [as_value(start, int32).handle, *_handles(state)])
+    return _like(state, results[1:])
 
 
 def for_each(count: Number, body: Callable[[Value], None]) -> None:

@@ -19,12 +19,17 @@ from .values import Number, Value, as_value, concat, constant, convert
 class Pointer:
     """A generic pointer to bytes."""
 
-    handle: Handle
+    base: Handle
+    offset: Number = 0  # in bytes. Kept apart, the compiler can see what it does to alignment.
 
     def __add__(self, nbytes: Number) -> Pointer:
-        if isinstance(nbytes, int) and nbytes == 0:
-            return self
-        return Pointer(builder().offset(self.handle, as_value(nbytes, int64).handle))
+        return Pointer(self.base, self.offset + convert(nbytes, int64))
+
+    @property
+    def handle(self) -> Handle:
+        if isinstance(self.offset, int) and self.offset == 0:
+            return self.base
+        return builder().offset(self.base, as_value(self.offset, int64).handle)
 
     @property
     def address(self) -> Number:
@@ -36,12 +41,17 @@ class Pointer:
         if nbytes == 1:
             return 0
         # Only in its own space does the compiler know a shared array's alignment.
-        address = self.operand(space) if space == "shared" and on_gpu() else self.address
-        return convert(address, int64) & (nbytes - 1)
+        base = Pointer(self.base)
+        address = base.operand(space) if space == "shared" and on_gpu() else base.address
+        if isinstance(address, Value) or isinstance(self.offset, Value):
+            return ((convert(address, uint32) + convert(self.offset, uint32)) & nbytes - 1).to(
+                int64
+            )
+        return address + self.offset & nbytes - 1
 
     def is_in(self, space: str) -> Value:
         """On the GPU, whether this points into `space`. It folds once the array is known."""
-        return Value.of(boolean, gpu().call(f"llvm.nvvm.isspacep.{space}", boolean, [self.handle]))
+        return Value.of(boolean, gpu().call(f"llvm.nvvm.isspacep.{space}", boolean, [self.base]))
 
     def operand(self, space: str) -> Value:
         """The address as inline PTX takes it, for an instruction that names `space`."""
