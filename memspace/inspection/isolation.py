@@ -56,13 +56,13 @@ def fresh_callees(
     as they are typed finds those in globals, closures, modules and `@overload`s alike. The caller
     holds the compiler's lock. `recompile` redoes one signature of a function that declared them.
     """
-    saved: dict[int, tuple[Any, dict[str, Any]]] = {}
+    saved: dict[int, tuple[Any, dict[str, Any], bool]] = {}
 
     def forget(callee: Any) -> None:
         if id(callee) in saved:
             return
         state = vars(callee)
-        saved[id(callee)] = callee, dict(state)
+        saved[id(callee)] = callee, dict(state), callee._can_compile
         declared = [] if callee._can_compile else list(callee.overloads.values())
         state.pop("_device_dispatcher", None)
         callee.overloads = {}
@@ -86,7 +86,8 @@ def fresh_callees(
                 stack.enter_context(replaced(dispatcher_class, name, method))
             yield
     finally:
-        for callee, state in saved.values():
+        for callee, state, could_compile in saved.values():
+            callee._can_compile = could_compile
             vars(callee).update(state)
             if "_device_dispatcher" not in state:
                 vars(callee).pop("_device_dispatcher", None)

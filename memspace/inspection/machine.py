@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from ..vector.arch import Arch
@@ -11,7 +12,7 @@ from .llvm import read_llvm
 from .origins import Origins
 from .ptx import Module, Statement, parse_ptx
 from .ptx_memory import address_operand, ptx_movement
-from .records import Access, Binary, Findings, InspectionError, Instruction, Location
+from .records import Access, Binary, Findings, InspectionError, Instruction, Location, Movement
 from .sass import MachineInstruction, parse_sass, reached_from, sass_movement
 from .toolkit import disassemble
 
@@ -35,10 +36,11 @@ def read_binary(binary: Binary, name: str, arch: Arch, compiler: str) -> Finding
 
     accesses, instructions = [], []
     for machine in (each for function in reached for each in functions[function]):
-        source = by_position.get(machine.ptx_position)
+        moved = sass_movement(machine)
+        source = _choose_source(by_position.get(machine.ptx_position, []), moved)
         location = (source and source.statement.location) or machine.location
         edge = bool(source and source.statement.edge)
-        access = _machine_access(machine, source, location)
+        access = _machine_access(machine, moved, source, location) if moved else None
         if access is None or not (source and source.statement.check and access.kind != "spill"):
             instructions.append(Instruction(machine.opcode, machine.text, *_split(location), edge))
             accesses += [access] if access else []
@@ -77,10 +79,10 @@ def _split(location: Location | None) -> tuple[str | None, int | None]:
 
 def _read_ptx(
     binary: Binary, cubin: Cubin, reached: list[str]
-) -> tuple[list[Source], dict[Location | None, Source]]:
+) -> tuple[list[Source], dict[Location | None, list[Source]]]:
     """The kernel's PTX instructions, in order and by the position that nvdisasm gives them."""
     sources = []
-    by_position: dict[Location | None, Source] = {}
+    by_position: dict[Location | None, list[Source]] = defaultdict(list)
     found_entry = False
     for section, embedded in cubin.embedded_ptx().items():
         original = next((m for m in binary.ptx_modules if _same_lines(embedded, m)), embedded)
@@ -88,7 +90,8 @@ def _read_ptx(
         found_entry |= binary.entry in module.functions
         for source in _module_sources(module, binary, reached):
             sources.append(source)
-            by_position.update({Location(section, row): source for row in source.statement.rows})
+            for row in source.statement.rows:
+                by_position[Location(section, row)].append(source)
     if not found_entry:
         raise InspectionError("The cubin does not record the kernel's PTX, so it cannot be traced.")
     return sources, by_position
@@ -130,17 +133,33 @@ def _module_sources(module: Module, binary: Binary, reached: list[str]) -> list[
     return sources
 
 
+def _choose_source(row: list[Source], moved: Movement | None) -> Source | None:
+    """The line tables name only a row of PTX, and inline PTX may put several instructions in it."""
+    fitting = [s for s in row if moved and s.access and _may_become(s.access, moved)]
+    if not fitting:
+        return row[0] if row else None
+    chosen = min(fitting, key=lambda source: len(source.became))
+    if chosen.access and len({s.access and s.access.array for s in fitting}) > 1:
+        return replace(chosen, access=replace(chosen.access, array=None))
+    return chosen
+
+
+def _may_become(ptx: Access, moved: Movement) -> bool:
+    if moved.space == "local" and (ptx.edge or ptx.array):
+        return False  # a spill, which takes the line of whichever instruction caused it
+    # An atomic that the hardware lacks becomes a loop of loads and swaps.
+    return ptx.op in (moved.op, "atomic") and (
+        ptx.space == moved.space or "generic" in (ptx.space, moved.space)
+    )
+
+
 def _machine_access(
-    machine: MachineInstruction, source: Source | None, location: Location | None
-) -> Access | None:
-    moved = sass_movement(machine)
-    if moved is None:
-        return None
+    machine: MachineInstruction, moved: Movement, source: Source | None, location: Location | None
+) -> Access:
     file, line = _split(location)
     access = Access(moved.op, moved.space, moved.nbytes, moved.kind, machine.text, None, file, line)
     ptx = source.access if source else None
-    # An atomic that the hardware lacks becomes a loop, which starts with a load.
-    if source and ptx and ptx.op in (moved.op, "atomic") and _may_become(ptx, moved.space):
+    if source and ptx and _may_become(ptx, moved):
         access = replace(
             access,
             kind="matrix" if ptx.kind == "matrix" else moved.kind,
@@ -153,9 +172,3 @@ def _machine_access(
     elif moved.space == "local":
         access = replace(access, kind="spill")
     return access
-
-
-def _may_become(ptx: Access, machine_space: str) -> bool:
-    if machine_space == "local" and (ptx.edge or ptx.array):
-        return False  # a spill, which takes the line of whichever instruction caused it
-    return ptx.space == machine_space or "generic" in (ptx.space, machine_space)

@@ -28,6 +28,7 @@ def is_library(file: str) -> bool:
     return ours or bool(OTHER_LIBRARIES.search(path.as_posix()))
 
 
+@cache
 def unescape_path(path: str) -> str:
     """PTX writes a path as C would, with its non-ASCII bytes in octal."""
     raw = re.sub(

@@ -5,58 +5,52 @@ from __future__ import annotations
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from ..vector.arch import Arch
+from ..vector.arch import OLDEST_SM, Arch
 from .records import InspectionError
 
 INSTALL = "install memspace[cu13], memspace[cu12] or memspace[mlir]"
 
 
-@contextmanager
-def _linker(arch: Arch) -> Iterator[tuple[Any, int]]:
+def require_target(arch: Arch) -> None:
+    """Given a GPU that it does not know, a compiler takes an older one or fails obscurely."""
     try:
-        from cuda.bindings import nvjitlink
+        from cuda.bindings import nvjitlink, nvrtc
 
-        nvjitlink.version()  # loads the library
+        version = ".".join(map(str, nvjitlink.version()))
+        _, known = nvrtc.nvrtcGetSupportedArchs()
     except (ImportError, RuntimeError):
-        raise InspectionError(f"Assembling needs nvJitLink: {INSTALL}.") from None
-    options = [f"-arch={arch}", "-lineinfo"]
+        raise InspectionError(f"Assembling needs nvJitLink and NVRTC: {INSTALL}.") from None
+    if arch.sm not in known:
+        names = ", ".join(f"sm_{sm}" for sm in known if sm >= OLDEST_SM)
+        raise InspectionError(f"CUDA {version} cannot assemble for {arch}: it knows {names}.")
+
+
+def assemble(ptx: str, arch: Arch) -> bytes:
+    """A cubin that records the PTX line of each instruction."""
+    require_target(arch)
+    from cuda.bindings import nvjitlink
+
+    options, code = [f"-arch={arch}", "-lineinfo"], ptx.encode(errors="replace")
     try:
         linker = nvjitlink.create(len(options), options)
     except nvjitlink.nvJitLinkError:
         raise InspectionError(f"This CUDA toolkit cannot assemble for {arch}.") from None
     try:
-        yield nvjitlink, linker
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, code, len(code), "input.ptx")
+        nvjitlink.complete(linker)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+        return bytes(cubin)
+    except nvjitlink.nvJitLinkError as error:
+        log = bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, log)
+        reason = log.decode(errors="replace").strip("\0 \n") or error
+        raise InspectionError(f"The PTX does not assemble for {arch}: {reason}") from None
     finally:
         nvjitlink.destroy(linker)
-
-
-def require_target(arch: Arch) -> None:
-    """Given a GPU that it does not know, a compiler takes an older one or fails obscurely."""
-    with _linker(arch):
-        pass
-
-
-def assemble(ptx: str, arch: Arch) -> bytes:
-    """A cubin that records the PTX line of each instruction."""
-    with _linker(arch) as (nvjitlink, linker):
-        try:
-            code = ptx.encode(errors="replace")
-            nvjitlink.add_data(linker, nvjitlink.InputType.PTX, code, len(code), "input.ptx")
-            nvjitlink.complete(linker)
-            cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
-            nvjitlink.get_linked_cubin(linker, cubin)
-            return bytes(cubin)
-        except nvjitlink.nvJitLinkError as error:
-            log = bytearray(nvjitlink.get_error_log_size(linker))
-            nvjitlink.get_error_log(linker, log)
-            reason = log.decode(errors="replace").strip("\0 \n") or error
-            raise InspectionError(f"The PTX does not assemble for {arch}: {reason}") from None
 
 
 def disassemble(cubin: bytes) -> str:

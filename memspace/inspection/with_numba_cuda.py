@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,6 +11,7 @@ from numba import cuda
 from numba.cuda import codegen, dispatcher, types
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import driver
+from numba.cuda.target import CUDATargetContext
 from numba.cuda.typing.typeof import typeof
 
 from ..vector.arch import Arch
@@ -21,6 +23,21 @@ TYPES = TypeSystem("numba-cuda", types, typeof)
 ARRAY_DATA_SLOT = 4  # after meminfo, parent, nitems and itemsize
 # LTO refuses to link CUDA C++, such as Numba's own float16 arithmetic, unless this flag agrees.
 DEBUG_FLAG_AS_IN_NVRTC = ('i32 2, !"Debug Info Version"', 'i32 1, !"Debug Info Version"')
+
+
+def _fresh_subroutines() -> AbstractContextManager[None]:
+    """The compiler caches its helpers whatever their flags, and line tables in one of them would
+    stop a later launch from linking."""
+    original, ours = CUDATargetContext.compile_subroutine, dict[Any, Any]()
+
+    def compile_subroutine(context: Any, *args: Any, **kwargs: Any) -> Any:
+        theirs, context.cached_internal_func = context.cached_internal_func, ours
+        try:
+            return original(context, *args, **kwargs)
+        finally:
+            context.cached_internal_func = theirs
+
+    return replaced(CUDATargetContext, "compile_subroutine", compile_subroutine)
 
 
 def compile_kernel(
@@ -37,6 +54,7 @@ def compile_kernel(
         global_compiler_lock,
         replaced(dispatcher, "get_current_device", lambda: device),
         replaced(codegen.CUDACodeLibrary, "_ensure_cc", lambda library, cc: target),
+        _fresh_subroutines(),
         fresh_callees(
             dispatcher.CUDADispatcher,
             "compile_device",

@@ -50,10 +50,9 @@ def count_accesses(cubin, folder, functions=None):
     return counts
 
 
-def link(modules, kind, *options):
-    linker = nvjitlink.create(len(options), options)
-    for code in modules:
-        nvjitlink.add_data(linker, kind, code, len(code), "code")
+def assemble(ptx, arch):
+    linker = nvjitlink.create(1, [f"-arch={arch}"])
+    nvjitlink.add_data(linker, nvjitlink.InputType.PTX, ptx.encode(), len(ptx), "ptx")
     nvjitlink.complete(linker)
     cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
     nvjitlink.get_linked_cubin(linker, cubin)
@@ -69,22 +68,21 @@ def reported(report):
 def test_ptx_from_nvcc_nvrtc_and_triton(file, kernel, tmp_path):
     text = (FIXTURES / file).read_text()
     report = inspect_ptx(text, kernel=kernel)
-    cubin = link([text.encode()], nvjitlink.InputType.PTX, f"-arch={report.arch}")
+    cubin = assemble(text, report.arch)
     functions = ["lookup", "first"] if kernel == "lookup" else [kernel]
     assert reported(report) == count_accesses(cubin, tmp_path, functions)
 
 
 def numba_cuda_cubin(function, signature, monkeypatch):
+    """What a launch would load: only the device is pretended."""
     from numba import cuda
+    from numba.cuda import codegen, dispatcher
 
     device = SimpleNamespace(compute_capability=(9, 0))
-    monkeypatch.setattr(cuda.dispatcher, "get_current_device", lambda: device)
-    modules, _ = cuda.compile_all(
-        function, f"void({signature})", device=False, abi="numba", cc=(9, 0), output="ltoir"
-    )
-    return link(
-        [getattr(m, "code", m) for m in modules], nvjitlink.InputType.LTOIR, "-arch=sm_90", "-lto"
-    )
+    monkeypatch.setattr(dispatcher, "get_current_device", lambda: device)
+    monkeypatch.setattr(codegen.CUDACodeLibrary, "_ensure_cc", lambda library, cc: (9, 0, ""))
+    monkeypatch.setattr(dispatcher._Kernel, "bind", lambda kernel: None)
+    return cuda.jit(function).compile(f"void({signature})").library.get_cubin().code
 
 
 def mlir_cubin(function, signature, monkeypatch):
@@ -102,9 +100,10 @@ def test_numba_kernels(compiler, name, tmp_path, monkeypatch):
     cuda = cuda_of(compiler)
     function, signature = everyday_kernels(cuda)[name]
     report = inspect(cuda.jit(function), signature, "sm_90")
+    # Built second, so that it also shows whether inspection left anything behind.
     build = numba_cuda_cubin if compiler == "numba-cuda" else mlir_cubin
     assert reported(report) == count_accesses(build(function, signature, monkeypatch), tmp_path)
     parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
     for access in report.accesses:
         assert access.line and access.file.endswith("samples.py")
-        assert (access.array in parameters) == (access.space == "global"), access
+        assert (access.array in parameters) == (access.space in ("global", "generic")), access

@@ -51,7 +51,7 @@ def test_each_access_has_its_width_space_array_and_line(compiler, arch):
     asked = {(a.op, a.nbytes, a.line) for a in report.llvm_accesses}
     assert asked == {(op, nbytes, line) for op, _, nbytes, _, line in expected}
     assert (report.compiler, report.shared_bytes, report.local_bytes) == (compiler, 128, 0)
-    assert f".target {arch}" in report.ptx and arch in report.sass and "define" in report.llvm
+    assert f".target {arch}" in report.ptx and "LDG" in report.sass and "define" in report.llvm
     assert report.disagreements == ()
 
 
@@ -139,6 +139,23 @@ def test_compile_errors_propagate_and_leave_no_trace(compiler):
         inspect(kernel, "int32[::1]")
     assert type(caught.value).__name__ == "TypingError"
     assert (broken.targetoptions, type(broken).get_call_template) == (options, method)
+
+
+def test_a_callee_with_a_declared_signature_keeps_it(monkeypatch):
+    cuda = cuda_of("numba-cuda")
+    device = SimpleNamespace(compute_capability=(8, 0))
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
+
+    @cuda.jit("float32(float32[::1], int64)", device=True)
+    def read(x, i):
+        return x[i]
+
+    def kernel(x, i):
+        x[0] = read(x, i)
+
+    before = dict(read.overloads)
+    load = inspect(kernel, "float32[::1], int8").accesses[0]
+    assert load.line == line_of(read, "return") and read.overloads == before
 
 
 def test_other_threads_never_see_the_pretend_device():

@@ -105,6 +105,16 @@ def test_addresses_are_traced_only_when_there_is_one_answer():
     assert stores == {1: "x", 2: None, 4: "y", 8: "x", 16: None}
 
 
+def test_several_instructions_in_one_row():
+    body = """
+        { .reg .u8 b; ld.global.u8 b, [%x]; cvt.u32.u8 %r0, b; st.global.u32 [%y], %r0; }
+        ld.global.u16 %r1, [%x+2]; ld.global.u16 %r2, [%y+8];
+        st.global.v2.u32 [%x+8], {%r1, %r2};"""
+    report = inspect_ptx(ptx_kernel(body))
+    assert {a.nbytes: a.array for a in report.accesses} == {1: "x", 4: "y", 2: None, 8: "x"}
+    assert report.disagreements == ()
+
+
 def test_spills():
     report = inspect_ptx(SPILLING)
     assert report.registers == 24

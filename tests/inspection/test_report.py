@@ -62,10 +62,13 @@ def test_json(report):
 
 
 def test_advice_names_the_cause_and_the_policy(report):
-    load, store = sorted(report.advice, key=lambda note: "Store" in note.message)
+    (load,) = [note for note in report.advice if "from x" in note.message]
     assert (load.topic, load.lines) == ("narrow", (2, 3))
     assert 'ms.Load(ms.int16, 8, "global")' in load.message and "strided" not in load.message
-    assert 'ms.Store(ms.int16, 8, "global")' in store.message and "strided" in store.message
+    stores = [note for note in report.advice if note is not load]
+    assert {line for note in stores for line in note.lines} == {2, 3}
+    for note in stores:
+        assert 'ms.Store(ms.int16, 8, "global")' in note.message and "strided" in note.message
 
 
 def test_advice_on_generic_and_local_memory():
