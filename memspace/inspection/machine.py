@@ -46,7 +46,7 @@ def read_binary(binary: Binary, name: str, arch: Arch, compiler: str) -> Finding
             accesses += [access] if access else []
 
     wanted = [source for source in sources if not source.statement.check]
-    moved = [(s.access, s.became, s.statement.inline) for s in wanted if s.access]
+    lowered = [(s.access, s.became, s.statement.inline) for s in wanted if s.access]
     llvm_accesses = read_llvm(binary.llvm, binary.entry, {}, on_cpu=False)[0]
     return Findings(
         name=name,
@@ -58,7 +58,7 @@ def read_binary(binary: Binary, name: str, arch: Arch, compiler: str) -> Finding
         ptx="\n".join(binary.ptx_modules),
         sass=sass,
         llvm_accesses=tuple(llvm_accesses),
-        ptx_accesses=tuple(access for access, _, _ in moved),
+        ptx_accesses=tuple(access for access, _, _ in lowered),
         ptx_instructions=tuple(
             Instruction(s.opcode, s.text, *_split(s.location), s.edge)
             for s in (source.statement for source in wanted)
@@ -67,8 +67,8 @@ def read_binary(binary: Binary, name: str, arch: Arch, compiler: str) -> Finding
         shared_bytes=cubin.shared_bytes(binary.entry, arch.sm),
         local_bytes=sum(map(cubin.frame_bytes, reached)),
         disagreements=(
-            *llvm_against_ptx(llvm_accesses, [(access, inline) for access, _, inline in moved]),
-            *ptx_against_sass([(access, became) for access, became, _ in moved]),
+            *llvm_against_ptx(llvm_accesses, [(access, inline) for access, _, inline in lowered]),
+            *ptx_against_sass([(access, became) for access, became, _ in lowered]),
         ),
     )
 
