@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .fragments.products import mma, mma_xor
+from .fragments.shapes import Mma, Wmma
 from .policies.atomics import AtomicAdd
 from .policies.policy import Load, Store
 from .policies.shared import shared_array

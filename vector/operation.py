@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import update_wrapper
 from types import MethodType
 from typing import Any
 
@@ -11,15 +10,18 @@ from .backends.interpreter import interpret
 from .emit.builder import active_builder
 from .static import Static
 
+_DESCRIPTION = ("__module__", "__name__", "__qualname__", "__doc__")
+
 
 class Operation(Static):
     """A function or method that kernels, `njit`, other emitters and plain Python can all call."""
 
     __qualname__: str
+    emit: Callable[..., Any]
 
     def __init__(self, emit: Callable[..., Any]) -> None:
-        self.emit = emit
-        update_wrapper(self, emit)
+        described = {name: getattr(emit, name) for name in _DESCRIPTION}
+        self._set(emit=emit, __wrapped__=emit, **described)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if active_builder.get() is None:

@@ -25,6 +25,9 @@ class Static(ABC):  # noqa: B024 - an ABC so that other packages' classes can be
     def __setstate__(self, state: tuple[str, dict[str, Any]]) -> None:
         self._set(**state[1])
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"{self!r} cannot be changed: build another.")
+
     def _set(self, **fields: Any) -> None:
         """Fill in a frozen dataclass from its constructor."""
         vars(self).update(fields)

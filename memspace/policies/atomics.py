@@ -52,7 +52,13 @@ class AtomicPlan(VectorPlan):
         """The most that one instruction adds where there are no vector atomics."""
         return max(self.scalar.bits // 8, min(self.width_bytes, 4))
 
-    def _instructions(self) -> str:
+    def widest_add_bytes(self, space: str) -> int:
+        """The most that one instruction adds, from sm_90."""
+        is_vector = space == "global" and self.scalar in VECTOR_ADDS
+        return self.width_bytes if is_vector else self._lone_bytes()
+
+    @property
+    def instructions(self) -> str:
         def spelled(width: int) -> str:
             return f"{self.nbytes // width} x {self._opcode(self.route.space, width)}"
 

@@ -38,7 +38,10 @@ class Plan:
     access_type: RecordType
     access_size: int
     nbytes: int
-    instructions: str
+
+    @property
+    def instructions(self) -> str:
+        raise NotImplementedError
 
     @cached_property
     def caller(self) -> Caller:

@@ -132,7 +132,19 @@ class RowSource(Record):
         """Refuse a caller that it does not suit."""
         raise NotImplementedError
 
+    def admit_run(self, caller: Caller, nbytes: int) -> None:
+        """Refuse accesses longer than the runs that are contiguous in it."""
+        raise NotImplementedError
+
     def row(self, leading: tuple[Number, ...]) -> Row:
+        raise NotImplementedError
+
+    def pointer(self, coordinates: tuple[Number, ...], step: tuple[int, ...] = ()) -> Pointer:
+        """The byte at some coordinates, and a constant step from there along the last axes."""
+        raise NotImplementedError
+
+    def as_array(self, caller: Caller) -> Array:
+        """For instructions that know only strides."""
         raise NotImplementedError
 
 
@@ -159,6 +171,22 @@ class ArrayRow(Row):
             return super().misalignment(pointer, nbytes)
         # NumPy aligns to 16 bytes: take the array to start where the GPU's allocator would put it.
         return convert(pointer.address - (self.array.data.address & -16), int64) & nbytes - 1
+
+
+def whole_items_rule(row: Row, scalar: Scalar) -> Rule:
+    """That each scalar is aligned to its own size, which no access can do without."""
+    nbytes, holds = scalar.code.bits // 8, True
+    if isinstance(row, ArrayRow) and nbytes > 1:
+        misfit = row.array.data.misalignment(nbytes, row.space)
+        for stride in row.array.stride_bytes:
+            misfit |= stride & nbytes - 1
+        holds = misfit == 0
+    return Rule(
+        holds,
+        ValueError,
+        f"the array's items are misaligned: even a masked call needs each on a multiple of its "
+        f"{nbytes} bytes. Use a copy, or load it as uint8 and view the vector.",
+    )
 
 
 def open_row(caller: Caller, array: Any, leading: tuple[Number, ...]) -> Row:

@@ -31,7 +31,7 @@ from ..vector.vectors import Vector, VectorValue
 from .cache_hints import CACHE_HINTS
 from .edges import Window, load_shifted, shift_down
 from .plan import Plan, Request
-from .rows import ArrayRow, Row, axis_rules, bytes_before, open_row
+from .rows import ArrayRow, Row, RowSource, axis_rules, bytes_before, open_row, whole_items_rule
 from .spaces import FragmentKind, MemorySpace
 
 MAX_ACCESS_BYTES = 256
@@ -71,7 +71,6 @@ class VectorPlan(Plan):
         self.nbytes = max(self.access_type.nbytes, self.packing.group_bytes)
         self.route = Route(request.space.value, request.cache, request.max_bytes)
         self.width_bytes = self.route.width_bytes(self.nbytes)
-        self.instructions = self._instructions()
 
     def _refuse_bad_size(self) -> None:
         request, size = self.request, self.access_size
@@ -88,18 +87,23 @@ class VectorPlan(Plan):
                 f"{name} moves {size * self.scalar.bits // 8} bytes, but a policy moves at most "
                 f"{MAX_ACCESS_BYTES}: access_size counts scalars. Make several calls."
             )
+        if request.max_bytes * 8 < self.scalar.bits:
+            raise PolicyError(
+                f"max_bytes={request.max_bytes} would split a {self.scalar}: raise it."
+            )
         if request.max_bytes == 32 and request.space is not MemorySpace.GLOBAL:
             raise PolicyError("max_bytes=32 is for global memory alone: add space='global'.")
 
-    def _instructions(self) -> str:
+    @property
+    def instructions(self) -> str:
         opcode = self.route.opcode("st" if self.request.writes else "ld", self.width_bytes)
         count = self.nbytes // self.width_bytes
         return opcode if count == 1 else f"{count} x {opcode}"
 
     def __str__(self) -> str:
         return (
-            f"{self.access_size} x {self.scalar} is {self.nbytes} bytes, moved by "
-            f"{self.instructions} at an address that is a multiple of {self.width_bytes}."
+            f"{self.access_size} x {self.scalar} is a {self.nbytes}-byte vector, moved by "
+            f"{self.instructions} at a {self.width_bytes}-byte boundary."
         )
 
     def _open(self, array: Any, index: Any) -> tuple[tuple[Number, ...], Row, Number, Number]:
@@ -108,6 +112,8 @@ class VectorPlan(Plan):
         for hint in self.route.hints:
             require(CACHE_HINTS[hint].needs, f"cache={hint!r}", "Leave it out.")
         *leading, last = self.caller.coordinates(array, index)
+        if isinstance(array, RowSource):
+            array.admit_run(self.caller, self.nbytes)
         row = open_row(self.caller, array, tuple(leading))
         length = row.length if self.packing.group_bytes == 1 else row.length & -self.group_lanes
         return tuple(leading), row, last, length
@@ -188,24 +194,14 @@ class VectorPlan(Plan):
             convert(clamp(bound - site.index, 0, self.access_size), int32)
             for bound in (0, site.end)
         )
-        whole_items = Rule(
-            either(low >= high, self._has_whole_items(site.row)),
-            ValueError,
-            "the array's items are misaligned: even a masked call needs each on a multiple of "
-            f"its {self._unit_bytes} bytes. Use a copy, or load it as uint8 and view the vector.",
-        )
+        whole_items = whole_items_rule(site.row, self.scalar)
+        whole_items = whole_items._replace(holds=either(low >= high, whole_items.holds))
         valid = self.caller.check(*axis_rules(site.array, site.leading), *rules, whole_items)
         route, shift = replace(self.route, edge=True), convert(skew, int32)
         window = Window(
             site.row, self.scalar, self.packing, route, site.index - skew, low + shift, high + shift
         )
         return window, valid & (low < high)
-
-    def _has_whole_items(self, row: Row) -> Number:
-        if not isinstance(row, ArrayRow) or self._unit_bytes == 1:
-            return True
-        stride = row.array.stride_bytes[-1] & self._unit_bytes - 1
-        return (row.start.misalignment(self._unit_bytes) | stride) == 0
 
     def _read(self, pointer: Pointer, index: Number, where: Number = True) -> Value:
         words = self.packing.to_logical(load(pointer, self.nbytes, self.route, where))

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Protocol
 
+from numba.core.typeconv import Conversion
+
 from ..emit.builder import Handle, builder, on_gpu, run_with
 from ..emit.memory import Array, NewArray, Pointer
 from ..emit.ptx import instruction
@@ -124,6 +126,10 @@ class Refused(Wrapper):
 
     def unify(self, typing_context: Any, other: Any) -> Any:
         return self
+
+    def can_convert_to(self, typing_context: Any, other: Any) -> Any:
+        """It passes for a number, so that Numba's own operations let it reach the lowering."""
+        return Conversion.safe if str(other) in ("int64", "float32") else Conversion.unsafe
 
 
 class Callee(Wrapper):
@@ -237,7 +243,8 @@ class Binding:
         record, anything = self.record, self.types.Any
         if len(OPERATORS[function]) == 1:
             return [(record,)]
-        return [(record, record), (record, anything), (anything, record)]
+        others = (anything, self.types.Array)  # Numba's own (Any, Array) would be as good a match
+        return [(record, record), *((record, x) for x in others), *((x, record) for x in others)]
 
     def operator_signature(self, context: Any, function: Any, args: tuple[Any, ...]) -> Any:
         if not any(isinstance(operand, self.record | self.refused) for operand in args):

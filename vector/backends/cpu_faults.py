@@ -50,8 +50,10 @@ def _raise_first_fault(own_type: Any, own_value: Any) -> None:
     if _in_worker():
         return
     faults, _worker_faults[:] = list(_worker_faults), []
-    if own_type is not None:
-        raise own_value if isinstance(own_value, BaseException) else own_type(*own_value or ())
+    if isinstance(own_value, BaseException):
+        raise own_value
+    if own_type is not None:  # Python builds an exception only when it is first looked at
+        raise own_type(*own_value) if isinstance(own_value, tuple) else own_type(own_value)
     if faults:
         raise faults[0]
 

@@ -46,7 +46,8 @@ class DryRun:
             warp_threads=unknown,
             sync_block=_nothing,
             exchange=_nothing,
-            is_dry=True,
+            once_per_warp=lambda work, agreed: work(),
+            state=None,
         )
 
     def tuple_items(self, tuple_type: Any, handle: None) -> list[None]:

@@ -109,6 +109,8 @@ class Place:
 
 # Each is told of every access: its kind, its place, its bytes, and whether it is on an edge path.
 access_observers: list[Callable[[str, Place, int, bool], None]] = []
+# Each may put a stand-in, which sees plain indexing, in place of a new shared array.
+shared_array_wrappers: list[Callable[[Any], Any]] = []
 
 
 def _announce(kind: str, place: Place, nbytes: int, edge: bool) -> None:
@@ -275,5 +277,8 @@ def _leave(result: Any) -> Any:
         dtype = result.scalar.dtype
         nbytes = int(np.prod(result.shape)) * dtype.itemsize
         place = builder().shared_memory(nbytes, result.align_bytes)
-        return place.memory.view(dtype).reshape(result.shape)
+        array = place.memory.view(dtype).reshape(result.shape)
+        for wrap in shared_array_wrappers:
+            array = wrap(array)
+        return array
     return result

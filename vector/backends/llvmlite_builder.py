@@ -315,11 +315,16 @@ class NumbaCuda(Nvvm, Llvmlite):
             return [self.code.extract_value(call, k) for k in range(len(results))]
         return [call] * len(results)
 
-    def call(self, name: str, result: Scalar, operands: list[Handle]) -> Handle:
-        return self.code.call(self._declare(name, machine_type(result), operands), operands)
+    def call(self, name: str, result: Scalar | None, operands: list[Handle]) -> Handle:
+        result_type = machine_type(result) if result else ir.VoidType()
+        return self.code.call(self._declare(name, result_type, operands), operands)
 
-    def variable(self, scalar: Scalar) -> Handle:
-        slot = cgutils.alloca_once(self.code, machine_type(scalar))
+    def shared_pointer(self, address: Handle) -> Handle:
+        pointer = self.code.inttoptr(address, _BYTE.as_pointer(ADDRESS_SPACES["shared"]))
+        return self.code.addrspacecast(pointer, _BYTE_POINTER)
+
+    def local_words(self, count: int) -> Handle:
+        slot = cgutils.alloca_once(self.code, ir.ArrayType(_WORD, count))
         with self.code.goto_entry_block():
             return self.code.bitcast(slot, _BYTE_POINTER)
 

@@ -136,17 +136,23 @@ class Mlir(Nvvm):
             with ir.InsertionPoint.at_block_begin(module.bodyRegion.blocks[0]):
                 create()
 
-    def call(self, name: str, result: Scalar, operands: list[Handle]) -> Handle:
-        results = [machine_type(result)]
+    def call(self, name: str, result: Scalar | None, operands: list[Handle]) -> Handle:
+        results = [machine_type(result)] if result else []
         signature = ir.FunctionType.get([operand.type for operand in operands], results)
         self._declare(name, lambda: func.FuncOp(name, signature, visibility="private"))
         return func.call(results, name, operands)
 
-    def variable(self, scalar: Scalar) -> Handle:
+    def shared_pointer(self, address: Handle) -> Handle:
+        pointer = llvm.inttoptr(llvm.PointerType.get(ADDRESS_SPACES["shared"]), address)
+        return self._pointer_in(pointer, "generic")
+
+    def local_words(self, count: int) -> Handle:
         with ir.InsertionPoint.at_block_begin(self.lowering.mlir_funcOp.entry_block):
-            one = self.constant(int64, [1])
-            slot = llvm.alloca(llvm.PointerType.get(), one, machine_type(scalar))
-            llvm.store(self.constant(scalar, [0]), slot)
+            words = ir.Type.parse(f"!llvm.array<{count} x i32>")
+            slot = llvm.alloca(llvm.PointerType.get(), self.constant(int64, [1]), words)
+            for k in range(count):
+                word = self.offset(slot, self.constant(int64, [4 * k]))
+                llvm.store(self.constant(int32, [0]), word)
         return slot
 
     def _global(self, name: str, nbytes: int, space: str, **details: Any) -> Handle:

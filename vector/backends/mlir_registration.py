@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
-from numba_cuda_mlir import extending, models
+from numba_cuda_mlir import cuda, extending, models
 from numba_cuda_mlir._mlir.dialects import arith, llvm
+from numba_cuda_mlir.descriptor import MLIRDispatcher
 from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.core.errors import TypingError
 from numba_cuda_mlir.numba_cuda.typing import templates
@@ -31,7 +32,21 @@ class RefusedType(Refused, types.Type):
     pass
 
 
-BINDING = Binding(
+@cache
+def _device_function(function: Any) -> Any:
+    return cuda.jit(device=True)(function)
+
+
+class _MlirBinding(Binding):
+    def _call_function(self, adapter: Any, callee: Any, handle: Any, *args: Any) -> Any:
+        # An inline lambda comes in a dispatcher of numba-cuda's, whose typing needs a GPU.
+        dispatcher = getattr(callee, "dispatcher", None)
+        if dispatcher is not None and not isinstance(dispatcher, MLIRDispatcher):
+            callee = adapter.typing_context.resolve_value_type(_device_function(dispatcher.py_func))
+        return super()._call_function(adapter, callee, handle, *args)
+
+
+BINDING = _MlirBinding(
     types,
     templates,
     lambda context: TypingError,

@@ -6,7 +6,7 @@ import math
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from traceback import walk_stack
 from typing import Any
 
@@ -53,6 +53,11 @@ class SimulatedThread:
         objects = self._block.setdefault("memspace", {})
         return objects[key] if key in objects else objects.setdefault(key, create())
 
+    def shared_places(self) -> list[Any]:
+        """The shared memory that the interpreter has given this block."""
+        objects = self._block.get("memspace", {}).copy()
+        return [each for key, each in objects.items() if type(key) is tuple and key[0] == "shared"]
+
     def sync_block(self) -> None:
         self._thread.syncthreads()
         self.state["barriers"] += 1
@@ -73,6 +78,21 @@ class SimulatedThread:
         while not meeting.done.wait(_POLL_SECONDS):
             self._refuse_deadlock(meeting, warp)
         return meeting.result
+
+    def once_per_warp(self, work: Callable[[], Any], agreed: Sequence[Any]) -> Any:
+        def run(brought: dict[int, Any]) -> Any:
+            if len(brought) < WARP_THREADS:
+                raise ValueError(
+                    "A fragment needs a whole warp: launch blocks of a multiple of 32 threads."
+                )
+            if len(choices := set(brought.values())) > 1:
+                raise ValueError(
+                    f"The threads of a warp gave the indices {sorted(choices)[:2]} for one "
+                    "fragment, but must all give the same: compute it from the warp's number."
+                )
+            return work()
+
+        return self.meet(tuple(x if isinstance(x, int) else x.handle.item() for x in agreed), run)
 
     def exchange(self, handle: Any, source_lane: Any) -> Any:
         brought = self.meet(handle, dict)

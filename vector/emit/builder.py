@@ -93,14 +93,17 @@ class GpuBuilder(Builder, Protocol):
         self, text: str, constraints: str, results: list[Scalar], operands: list[Handle], pure: bool
     ) -> list[Handle]: ...
 
-    def call(self, name: str, result: Scalar, operands: list[Handle]) -> Handle:
+    def call(self, name: str, result: Scalar | None, operands: list[Handle]) -> Handle:
         """Call an intrinsic or a library function by name."""
 
     def address_in(self, pointer: Handle, space: str) -> Handle:
         """A generic pointer's int64 address within the global or the shared space."""
 
-    def variable(self, scalar: Scalar) -> Handle:
-        """A pointer to a local variable that is zero when the function starts."""
+    def shared_pointer(self, address: Handle) -> Handle:
+        """The generic pointer for an int64 address within the shared space."""
+
+    def local_words(self, count: int) -> Handle:
+        """A pointer to the thread's own words, which are zero when the function starts."""
 
     def global_memory(self, name: str, contents: bytes) -> Handle:
         """A pointer to the module's one variable of this name."""

@@ -23,7 +23,6 @@ from .memory import Pointer, load, store
 from .ptx import ptx
 from .values import Number, Value, as_value, concat, negate, select
 
-_SCRATCH_BYTES = 256
 _PLACE = " (block %u,%u,%u, thread %u,%u,%u)\n"
 
 
@@ -62,9 +61,9 @@ def _fail(rule: Rule) -> None:
     cpu().fail(rule.error, text, handles)
 
 
-def scratch_memory() -> Pointer:
+def scratch_memory(nbytes: int) -> Pointer:
     """Global memory that a failed access which cannot be skipped may read in place of an array."""
-    return Pointer(gpu().global_memory("memspace_scratch", bytes(_SCRATCH_BYTES)))
+    return Pointer(gpu().global_memory(f"memspace_scratch_{nbytes}", bytes(nbytes)))
 
 
 class _FaultLog:
@@ -72,7 +71,7 @@ class _FaultLog:
 
     def __init__(self, lowering: Any) -> None:
         self.sentences = b"\0"  # so that position 0 means no fault
-        self.registers = [Pointer(gpu().variable(uint32)) for _ in range(3)]
+        self.registers = [Pointer(gpu().local_words(1)) for _ in range(3)]
         gpu().at_exits(partial(run_with, gpu(), self.flush), _while_loop_headers(lowering.blocks))
 
     @classmethod
@@ -155,4 +154,4 @@ def _report(sentence: Pointer, received: Number) -> None:
         text = f"st.v4.b32 [{{0}}+{16 * k}], {{{{{{1}}}}}}; {CHECK}\n"
         ptx(text, record.address, arguments[4 * k : 4 * k + 4])
     gpu().call("vprintf", int32, [sentence.handle, record.handle])
-    ptx("trap;")
+    gpu().call("llvm.trap", None, [])  # LLVM knows that it ends the code, which PTX's does not say

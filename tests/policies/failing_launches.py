@@ -1,0 +1,66 @@
+"""Makes one bad launch, which ruins its CUDA context: `python failing_launches.py PACKAGE CASE`."""
+
+import importlib
+import sys
+
+import numpy as np
+
+import memspace as ms
+
+cuda = importlib.import_module(f"{sys.argv[1]}.cuda")
+load, store = ms.Load(ms.int32, 4, "global"), ms.Store(ms.int32, 4, "global")
+nibbles = ms.Store(ms.int4, 8)
+
+
+def bounds(array):
+    store(array, 62 + cuda.grid(1) // 4096 * 4, store.access_type.fill(1))
+
+
+def misaligned(array):
+    array[63] = load(array, 1)[0]
+
+
+def strided(array):
+    store(array[::2], 0, store.access_type.fill(1))
+
+
+def space(array):
+    array[0] = load(ms.shared_array(4, ms.int32), 0)[0]
+
+
+def lane(array):
+    array[0] = load(array, 0)[array[1] + 4]
+
+
+def shared_byte(array):
+    nibbles.masked(array, 3, nibbles.access_type.fill(1))
+
+
+def endless_search(array):
+    i = 0
+    while load(array, i)[0] != 7:
+        i += 4
+    array[0] = i
+
+
+@cuda.jit(device=True)
+def _fetch(array, i):
+    return load(array, i)
+
+
+def early_return(array):
+    for i in range(2):
+        if i + array[0] == 1:
+            return
+        array[1] = _fetch(array, 0)[0] + load(array, -4)[0]
+
+
+memory = cuda.mapped_array(64, np.int32)
+memory[:] = 0
+try:
+    cuda.jit(globals()[sys.argv[2]])[8, 128](memory)
+    cuda.synchronize()
+except Exception as error:
+    print(
+        f"the launch failed, having written {np.count_nonzero(memory)}: {error!r:.80}", flush=True
+    )
