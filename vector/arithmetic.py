@@ -9,11 +9,11 @@ from typing import Any
 from .conversions import as_number, astype, beyond_range, from_number, read
 from .emit.builder import on_gpu
 from .emit.ptx import instruction
-from .emit.values import Number, Value, as_value, concat, either, in_range, select
+from .emit.values import Number, Value, as_value, concat, convert, either, in_range, select
 from .errors import UsageError
 from .gpu_conversions import PAIRED_FMA, PTX_TYPES, pair_bits, paired_fma
 from .lanes import Lanes, repeated
-from .scalars import Scalar, bin1, boolean, float32, float64, uint32
+from .scalars import Scalar, bin1, boolean, float16, float32, float64, int64, uint32
 from .soft_floats import rounded_sum
 
 Operand = Any
@@ -122,10 +122,10 @@ _ARITHMETIC: dict[str, tuple[Callable[[Value, Value], Value], bool]] = {
 
 
 def _pair_arithmetic(name: str, scalar: Scalar, left: Value, right: Value) -> Value | None:
-    """Two 16-bit floats at a time. `fma` serves for three, since sm_80 has no other for bfloat16."""
+    """Two 16-bit floats at a time. `fma` serves for three: sm_80 has no other for bfloat16."""
     if name in ("minimum", "maximum") and on_gpu(80):
         return instruction(f"{name[:3]}.NaN.{PTX_TYPES[scalar]}x2", uint32, left, right)
-    operands = {
+    operands: tuple[Value | int, ...] | None = {
         "+": (left, pair_bits(scalar, 1), right),
         "-": (right, pair_bits(scalar, -1), left),
         "*": (left, right, repeated(scalar.sign_bit, 16)),
@@ -152,9 +152,10 @@ def _word_arithmetic(name: str, model: Lanes, left: Operand, right: Operand) -> 
 
 def _wrapped_words(name: str, operand: Operand, model: Lanes) -> Value:
     if not isinstance(operand, Lanes):
-        code = model.scalar.code
-        number = as_value(as_number(operand, f"The operand of {name}", code), code)
-        operand = Lanes.of_codes(model.scalar, number).broadcast(model.count)
+        scalar = model.scalar
+        named = scalar.code if scalar.is_float else scalar  # a float's bits take an integer
+        number = as_value(as_number(operand, f"The operand of {name}", named), scalar.code)
+        operand = Lanes.of_codes(scalar, number).broadcast(model.count)
     return operand.words
 
 
@@ -183,7 +184,8 @@ def fma(*operands: Operand) -> Lanes:
         return _result(model, a * b + c)
     if scalar.is_narrow_float and all(isinstance(operand, Lanes) for operand in operands):
         # Rounding to float32 first would differ from the paired instruction, now and then.
-        return _result(model, rounded_sum(a.to(float64) * b.to(float64), c.to(float64), "odd"))
+        exact = float32 if scalar is float16 else float64
+        return _result(model, rounded_sum(a.to(exact) * b.to(exact), c.to(exact), "odd"))
     return _result(model, a.intrinsic("fma", b, c))
 
 
@@ -200,16 +202,31 @@ def bitwise(name: str, left: Operand, right: Operand) -> Lanes:
     return model.with_words(function(*(_wrapped_words(name, x, model) for x in (left, right))))
 
 
+def invert(lanes: Lanes) -> Lanes:
+    return _with_bits("~", [lanes]).with_words(~lanes.words)
+
+
+def _shift_words(name: str, lanes: Lanes, count: Number) -> Lanes:
+    """Shift whole words, and clear what crossed into the next lane."""
+    bits = lanes.scalar.bits
+    count = convert(select(in_range(count, bits), count, bits), uint32)
+    kept = (((1 << bits) - 1) >> count) * repeated(1, bits)
+    words = lanes.words
+    return lanes.with_words((words & kept) << count if name == "<<" else words >> count & kept)
+
+
 def shift(name: str, left: Operand, right: Operand) -> Lanes:
     """A count that is negative or not below the lane's width shifts everything out."""
     model = _with_bits(name, (left, right))
     scalar = model.scalar
+    keeps_sign = name == ">>" and scalar.is_signed
+    if scalar.bits < 32 and not keeps_sign and not isinstance(right, Lanes):
+        return _shift_words(name, left, as_number(right, "The shift", scalar))
     numbers = _numbers(name, left, scalar, wraps=name == "<<")
     count = read(right) if isinstance(right, Lanes) else as_number(right, "The shift", scalar)
     fits = in_range(count, scalar.bits)
     count = as_value(select(fits, count, scalar.bits - 1), scalar.lane)
     shifted = numbers << count if name == "<<" else numbers >> count
-    keeps_sign = name == ">>" and scalar.is_signed
     kept = as_value(select(either(fits, keeps_sign), shifted, 0), scalar.lane, model.count)
     return Lanes.of_codes(scalar, kept)
 
@@ -257,17 +274,17 @@ def where(mask: Operand, if_true: Operand, if_false: Operand) -> Lanes:
         raise UsageError(
             f"where needs a mask of bin1 x {model.count}, which a comparison of such vectors gives."
         )
-    choices = [
+    first, second = (
         x if isinstance(x, Lanes) else from_number(x, model.scalar, "The choice of where")
         for x in (if_true, if_false)
-    ]
-    return Lanes.of_codes(model.scalar, select(mask.codes != 0, *(x.codes for x in choices)))
+    )
+    return Lanes.of_codes(model.scalar, select(mask.codes != 0, first.codes, second.codes))
 
 
 def map_lanes(lanes: Lanes, function: Any, *extras: Number) -> Lanes:
     """`function(lane, *extras)` for each lane. An extra has a lane for each."""
-    if not callable(function):
-        raise UsageError(f"map got {function!r}, but needs a function.")
+    if not callable(function) or isinstance(function, type):
+        raise UsageError(f"map got {function!r}, but needs a function: to convert, use astype.")
     numbers, role = read(lanes), "The result of the mapped function"
     results = []
     for k in range(lanes.count):
@@ -280,3 +297,15 @@ def map_lanes(lanes: Lanes, function: Any, *extras: Number) -> Lanes:
         kinds.pop() if len(kinds) == 1 else float64 if lanes.scalar.is_float else numbers.scalar
     )
     return _result(lanes, concat([result.to(common) for result in results]))
+
+
+def map_with(function: Any, lanes: Lanes, *operands: Operand) -> Lanes:
+    shared_type("map", (lanes, *operands))
+
+    def column(operand: Operand) -> Value:
+        if isinstance(operand, Lanes):
+            return read(operand)
+        number = as_number(operand, "An operand of map", float64)
+        return as_value(number, getattr(number, "scalar", int64), lanes.count)
+
+    return map_lanes(lanes, function, *map(column, operands))

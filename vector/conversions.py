@@ -87,6 +87,11 @@ def _integer_to_float(lanes: Lanes, target: Scalar, rounding: str, saturate: boo
     source, numbers = lanes.scalar, lanes.integers
     if target.is_narrow_float and source.bits <= 16:
         return convert(convert(lanes, float32, rounding, False), target, rounding, saturate)
+    if target.is_narrow_float and on_gpu():
+        # Of the two float32s around a number, the odd one rounds on as the number would.
+        down, up = (convert(lanes, float32, way, False).codes for way in ("down", "up"))
+        odd = Lanes.of_codes(float32, select((down & 1) != 0, down, up))
+        return convert(odd, target, rounding, saturate)
     wide = float64 if 64 in (source.bits, target.bits) else float32
     if source.bits < wide.bits:
         return Lanes.of(numbers.to(source.accumulator).to(wide))
@@ -160,6 +165,8 @@ def from_number(number: Any, scalar: Scalar, role: str) -> Lanes:
         below, above = beyond_range(number, scalar)
         sentence = f"{role} is {{}}, but {scalar} holds {scalar.min} to {scalar.max}: clamp it."
         check(Rule(negate(below) & negate(above), ValueError, sentence, number))
-    if isinstance(number, int):
+    if isinstance(number, int) and scalar.is_float and float(number) == number:
+        number = constant(float64, float(number))  # whose conversion the compiler folds
+    elif isinstance(number, int):
         number = as_value(number, uint64 if number > int64.max else int64)
     return astype(Lanes.of(number), scalar)

@@ -60,15 +60,18 @@ class Elementwise(Record):
 
     @operation
     def __invert__(self) -> Any:
-        return self ^ -1
+        return elementwise(arithmetic.invert, self)
 
     def __bool__(self) -> bool:
         raise UsageError("Lanes have no single truth value: use any(), all() or ms.where.")
 
     @operation
-    def map(self, function: Any) -> Any:
-        """`function` of each lane, converted back as by `astype`."""
-        return elementwise(lambda lanes: arithmetic.map_lanes(lanes, function), self)
+    def map(self, function: Any, *operands: Any) -> Any:
+        """`function(lane, *operands)`, converted back as by `astype`.
+
+        An operand is a number, which Numba would not let a lambda capture, or more lanes.
+        """
+        return elementwise(partial(arithmetic.map_with, function), self, *operands)
 
 
 def elementwise(function: Callable[..., Lanes], *operands: Any) -> Any:

@@ -44,6 +44,7 @@ PTX_TYPES = {
 }
 PTX_ROUNDINGS = {"nearest": "rn", "zero": "rz", "up": "rp", "down": "rm"}
 PAIRED_FMA = {float16: Needs(75), bfloat16: Needs(80)}
+_ANY_GPU = Needs()
 _FP4 = Needs(only=("sm_100a", "sm_103a", "sm_110a", "sm_120a", "sm_121a"))
 _EVERY_ROUNDING = tuple(PTX_ROUNDINGS)
 
@@ -193,7 +194,7 @@ class _Row:
     sources: tuple[Scalar, ...]
     targets: tuple[Scalar, ...]
     emit: Callable[[Lanes, Scalar, str, bool], Lanes | None]
-    needs: Needs = Needs()
+    needs: Needs = _ANY_GPU
     roundings: tuple[str, ...] = _EVERY_ROUNDING
 
 
@@ -214,7 +215,7 @@ _ROWS = (
     _Row((float4_e2m1fn,), (float16,), _small_floats_to_float16, _FP4),
     _Row((bfloat16,), (float32,), _bfloat16_to_float32),
     _Row((float32,), (float16, int32, uint32), _one_by_one),
-    _Row(_WIDE_INTEGERS, (float32, float64), _one_by_one),
+    _Row(_WIDE_INTEGERS, (float32, float64), _one_by_one, roundings=("zero", "up", "down")),
 )
 
 

@@ -3,32 +3,37 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import njit
+from numba import njit, types
 
-from .conversions import astype, beyond_range, read
-from .emit.flow import for_each
-from .emit.memory import Array, Route, load, store
-from .emit.values import Value, as_value, either
+from .conversions import beyond_range, convert, read
+from .emit.builder import cpu
+from .emit.flow import for_each, when
+from .emit.memory import Array, Pointer, Route, load, store
+from .emit.values import Number, Value, as_value, constant, either, lesser, select
 from .errors import PolicyError
 from .lanes import Lanes
 from .operation import operation
 from .packings import Packing, find_packing
-from .scalars import SCALARS, Scalar, as_scalar, boolean, float64, int64, uint32
+from .scalars import SCALARS, Scalar, as_scalar, boolean, float64, int64, uint8, uint32
 from .static import Static, whole_number
 
 _CHUNK_LANES = 64
 _WHOLE_CHUNKS = Route(max_bytes=_CHUNK_LANES * 8)
-# Below this many chunks, interpreting takes less time than compiling would.
-_COMPILE_FROM_CHUNKS = 1024
+# A format is compiled once interpreting it has cost about what compiling will.
+_COMPILE_AFTER_LANES = 1 << 20
+_LANES_PER_CALL = 1 << 13  # the interpreter's fixed cost
+_BYTE = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True)
-class _Recoder(Static):
-    """Converts a flat array, chunk by chunk, and flags the chunks in which a value is lost."""
+class _Recode(Static):
+    """Fills one flat array of bytes from another, and tells whether a value was lost."""
 
     source: Scalar
     target: Scalar
@@ -36,48 +41,44 @@ class _Recoder(Static):
     is_packing: bool
 
     @operation
-    def __call__(self, source: Array, target: Array, faults: Array) -> None:
-        source_bytes, target_bytes = (
-            _CHUNK_LANES * s.bits // 8 for s in (self.source, self.target)
-        )
+    def __call__(self, source: Array, target: Array) -> Value:
+        in_bytes, out_bytes = (_CHUNK_LANES * s.bits // 8 for s in (self.source, self.target))
+        last_in = Pointer(cpu().allocate(in_bytes + out_bytes + 2))
+        last_out, flags = last_in + in_bytes, last_in + (in_bytes + out_bytes)
+        store(last_in, constant(uint32, 0, in_bytes // 4), in_bytes, _WHOLE_CHUNKS)
+        store(flags, constant(uint32, 0), 2)
 
-        def recode(step: Value) -> None:
-            chunk = step.to(int64)
-            words = load(source.data + chunk * source_bytes, source_bytes, _WHOLE_CHUNKS)
+        def recode(here: Pointer, there: Pointer) -> None:
+            words = load(here, in_bytes, _WHOLE_CHUNKS)
             words = words if self.is_packing else self.packing.to_logical(words)
             lanes = Lanes(self.source, _CHUNK_LANES, words)
-            words = astype(lanes, self.target).words
+            rounding = "nearest" if self.target.is_float else "zero"
+            words = convert(lanes, self.target, rounding, saturate=False).words
             if self.is_packing:
                 words = self.packing.to_stored(words)
                 lost = as_value(_is_lost(read(lanes), self.target), boolean, _CHUNK_LANES)
-                store(faults.data + chunk, (lost.view(int64) != 0).to(uint32), 1)
-            store(target.data + chunk * target_bytes, words, target_bytes, _WHOLE_CHUNKS)
+                # Independent steps can neither branch nor sum, so each marks one of two flags.
+                store(flags + select(lost.view(int64) != 0, 0, 1), constant(uint32, 1), 1)
+            store(there, words, out_bytes, _WHOLE_CHUNKS)
 
-        for_each(faults.shape[0], recode)
+        def recode_rest() -> None:
+            read_bytes, written_bytes = chunks * in_bytes, chunks * out_bytes
+            _copy(source.data + read_bytes, last_in, lesser(source.shape[0] - read_bytes, in_bytes))
+            recode(last_in, last_out)
+            _copy(last_out, target.data + written_bytes, target.shape[0] - written_bytes)
 
-    def run(self, source: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The bytes that `source`'s become, and the chunks that lost a value."""
-        source = source.reshape(-1).view(np.uint8)
-        source_bytes, target_bytes = (
-            _CHUNK_LANES * s.bits // 8 for s in (self.source, self.target)
-        )
-        chunks, spare_bytes = divmod(source.size, source_bytes)
-        target = np.empty((chunks + 1) * target_bytes, np.uint8)
-        faults = np.zeros(chunks + 1, np.uint8)
-        if chunks >= _COMPILE_FROM_CHUNKS:
-            _compiled(self, source, target, faults[:-1])
-        elif chunks:
-            self(source, target, faults[:-1])
-        if spare_bytes:
-            last = np.zeros(source_bytes, np.uint8)
-            last[:spare_bytes] = source[-spare_bytes:]
-            self(last, target[-target_bytes:], faults[-1:])
-        return target[: source.size * self.target.bits // self.source.bits], faults
+        chunks = lesser(source.shape[0] // in_bytes, target.shape[0] // out_bytes)
+        _each(chunks, lambda k: recode(source.data + k * in_bytes, target.data + k * out_bytes))
+        when(chunks * out_bytes < target.shape[0], recode_rest)
+        return load(flags, 1) != 0
 
 
-@njit(nogil=True)
-def _compiled(recoder: Any, source: Any, target: Any, faults: Any) -> None:
-    recoder(source, target, faults)
+def _each(count: Number, body: Callable[[Value], None]) -> None:
+    when(count > 0, lambda: for_each(count, lambda step: body(step.to(int64))))
+
+
+def _copy(source: Pointer, target: Pointer, nbytes: Number) -> None:
+    _each(nbytes, lambda k: store(target + k, load(source + k, 1), 1))
 
 
 def _is_lost(numbers: Value, target: Scalar) -> Any:
@@ -95,11 +96,65 @@ def _is_lost(numbers: Value, target: Scalar) -> Any:
     return ~(is_kept | (numbers != numbers)) if target.has_nan else ~is_kept
 
 
-def _rows(array: Any, axis: int, function: str) -> np.ndarray:
+class _Recoder:
+    """All that calls with one format share, so that a small call has little left to do."""
+
+    def __init__(self, recode: _Recode, unpacked_dtype: np.dtype) -> None:
+        packed = recode.target if recode.is_packing else recode.source
+        self.recode, self.dtype, self.bits = recode, unpacked_dtype, packed.bits
+        self.group_lanes = max(recode.packing.group_bytes * 8 // packed.bits, 1)
+        self.interpreted_lanes, self.is_compiled = 0, False
+        self.run: Callable[[np.ndarray, np.ndarray], bool] = self._interpret
+
+    def _interpret(self, source: np.ndarray, target: np.ndarray) -> bool:
+        recode = self.recode
+        self.interpreted_lanes += source.size * 8 // recode.source.bits + _LANES_PER_CALL
+        if self.interpreted_lanes < _COMPILE_AFTER_LANES:
+            return recode(source, target)
+        arrays = tuple(types.Array(types.uint8, 1, "C", readonly=r) for r in (True, False))
+        self.run = njit(arrays, nogil=True)(lambda source, target: recode(source, target))
+        self.is_compiled = True
+        return self.run(source, target)
+
+
+@cache
+def _packer(dtype: np.dtype, scalar: Scalar, packing: str) -> _Recoder:
+    source = uint8 if dtype == np.bool_ else SCALARS.get(dtype.name)
+    if source is None:
+        raise PolicyError(f"pack got an array of {dtype}, but takes integers or floats.")
+    if source.bits < 8:  # ml_dtypes keeps one in each byte
+        source, dtype = source.lane, source.lane.dtype
+    recode = _Recode(source, scalar, find_packing(packing, scalar), is_packing=True)
+    return _Recoder(recode, np.dtype(dtype.type))  # in this machine's byte order
+
+
+@cache
+def _unpacker(scalar: Scalar, packing: str) -> _Recoder:
+    target = scalar if scalar.dtype.name == scalar.name else scalar.lane
+    recode = _Recode(scalar, target, find_packing(packing, scalar), is_packing=False)
+    return _Recoder(recode, target.dtype)
+
+
+def _rows(array: Any, axis: Any, function: str) -> np.ndarray:
+    """A view with `axis` last. Swapping the same two axes undoes it."""
     array = np.asarray(array)
     if array.ndim == 0:
         raise PolicyError(f"{function} got a single number, but needs an array with an axis.")
-    return np.ascontiguousarray(np.moveaxis(array, axis, -1), array.dtype.newbyteorder("="))
+    if type(axis) is int and axis == -1:
+        return array
+    return array.swapaxes(whole_number("axis", axis, -array.ndim, array.ndim - 1), -1)
+
+
+def _bytes(array: np.ndarray) -> np.ndarray:
+    flat = array.ravel()
+    return flat if flat.dtype is _BYTE else flat.view(_BYTE)
+
+
+def _first_lost(recoder: _Recoder, values: np.ndarray, room: np.ndarray) -> Any:
+    while half := len(values) // 2:
+        is_in_first = recoder.run(_bytes(values[:half]), room[: -(-half * recoder.bits // 8)])
+        values = values[:half] if is_in_first else values[half:]
+    return values[0]
 
 
 def pack(values: Any, scalar: Any, axis: int = -1, packing: str = "low_first") -> np.ndarray:
@@ -107,28 +162,22 @@ def pack(values: Any, scalar: Any, axis: int = -1, packing: str = "low_first") -
 
     Each row is padded with zero bits to a whole byte, or for "awq" to a whole word.
     """
-    scalar = as_scalar(scalar)
-    order, rows = find_packing(packing, scalar), _rows(values, axis, "pack")
-    rows = rows.view(np.uint8) if rows.dtype == np.bool_ else rows
-    source = SCALARS.get(rows.dtype.name)
-    if source is None:
-        raise PolicyError(f"pack got an array of {rows.dtype}, but takes integers or floats.")
-    if source.bits < 8:  # ml_dtypes keeps one in each byte
-        source, rows = source.lane, rows.astype(source.lane.dtype)
-    if padding := -rows.shape[-1] % max(order.group_bytes * 8 // scalar.bits, 1):
-        rows = np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, padding)])
-    recoder = _Recoder(source, scalar, order, is_packing=True)
-    packed, faults = recoder.run(rows)
-    if faults.any():
-        chunk = rows.reshape(-1)[faults.argmax() * _CHUNK_LANES :][:_CHUNK_LANES]
-        culprit = next(x for x in chunk if recoder.run(np.full(_CHUNK_LANES, x))[1].any())
+    scalar, rows = as_scalar(scalar), _rows(values, axis, "pack")
+    recoder = _packer(rows.dtype, scalar, str(packing))
+    shape, rows = rows.shape, np.asarray(rows, recoder.dtype)
+    lanes = shape[-1] + -shape[-1] % recoder.group_lanes
+    if lanes != shape[-1] and rows.size > shape[-1]:  # one row's end is the array's
+        padded = np.zeros((*shape[:-1], lanes), rows.dtype)
+        padded[..., : shape[-1]] = rows
+        rows = padded
+    packed = np.empty((*shape[:-1], lanes * recoder.bits // 8), _BYTE)
+    if recoder.run(_bytes(rows), packed.ravel()):
         kind = "numbers" if scalar.is_float else "whole numbers"
         raise PolicyError(
-            f"pack got {culprit}, but {scalar} holds {kind} from {scalar.min} to {scalar.max}: "
-            "round and clip the values first."
+            f"pack got {_first_lost(recoder, rows.ravel(), packed.ravel())}, but {scalar} holds "
+            f"{kind} from {scalar.min} to {scalar.max}: round and clip the values first."
         )
-    row_bytes = rows.shape[-1] * scalar.bits // 8
-    return np.ascontiguousarray(np.moveaxis(packed.reshape(*rows.shape[:-1], row_bytes), -1, axis))
+    return packed if axis == -1 else np.ascontiguousarray(packed.swapaxes(axis, -1))
 
 
 def unpack(
@@ -138,20 +187,25 @@ def unpack(
 
     They come in the scalar's dtype if NumPy has it, and otherwise as a lane is read.
     """
-    scalar, count = as_scalar(scalar), whole_number("count", count, 0)
-    order, rows = find_packing(packing, scalar), _rows(packed, axis, "unpack")
-    if rows.dtype.kind not in "iu":
-        raise PolicyError(f"unpack got an array of {rows.dtype}, but takes integers: use a view.")
-    group_bytes = max(order.group_bytes, scalar.bits // 8)
-    needed_bytes = -(-count * scalar.bits // (8 * group_bytes)) * group_bytes
-    rows = rows.view(np.uint8)
-    if needed_bytes > rows.shape[-1]:
+    scalar, rows = as_scalar(scalar), _rows(packed, axis, "unpack")
+    recoder = _unpacker(scalar, str(packing))
+    count = count if type(count) is int and count >= 0 else whole_number("count", count, 0)
+    if rows.dtype is not _BYTE:
+        if rows.dtype.kind not in "iu":
+            raise PolicyError(
+                f"unpack got an array of {rows.dtype}, but takes integers: use a view."
+            )
+        rows = np.ascontiguousarray(rows, rows.dtype.type).view(_BYTE)
+    shape, lanes = rows.shape, count + -count % recoder.group_lanes
+    row_bytes = lanes * recoder.bits // 8
+    if row_bytes > shape[-1]:
         raise PolicyError(
-            f"unpack got count={count}, which takes {needed_bytes} bytes of {scalar}, but a row "
-            f"has {rows.shape[-1]}."
+            f"unpack got count={count}, which takes {row_bytes} bytes of {scalar}, but a row "
+            f"has {shape[-1]}."
         )
-    target = scalar if scalar.dtype.name == scalar.name else scalar.lane
-    recoder = _Recoder(scalar, target, order, is_packing=False)
-    values = recoder.run(np.ascontiguousarray(rows[..., :needed_bytes]))[0].view(target.dtype)
-    values = values.reshape(*rows.shape[:-1], needed_bytes * 8 // scalar.bits)[..., :count]
-    return np.ascontiguousarray(np.moveaxis(values, -1, axis))
+    lanes = lanes if rows.size > shape[-1] else count  # one row's end is the array's
+    values = np.empty((*shape[:-1], lanes), recoder.dtype)
+    recoder.run((rows if row_bytes == shape[-1] else rows[..., :row_bytes]).ravel(), _bytes(values))
+    if axis == -1 and lanes == count:
+        return values
+    return np.ascontiguousarray(values[..., :count].swapaxes(axis, -1))

@@ -173,6 +173,6 @@ def dtype_name(dtype: Any) -> str:
 
 def as_scalar(scalar: Any) -> Scalar:
     """The `Scalar` for itself, its name, or its NumPy, ml_dtypes, PyTorch or Numba type."""
-    if found := SCALARS.get(dtype_name(scalar)):
+    if found := SCALARS.get(scalar.name if type(scalar) is Scalar else dtype_name(scalar)):
         return found
     raise PolicyError(f"{scalar!r} is not a scalar type: use one of {', '.join(SCALARS)}.")

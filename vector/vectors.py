@@ -197,7 +197,10 @@ def concat(*vectors: Any) -> VectorValue:
     """The vectors' lanes, end to end."""
     scalars = {v.type.scalar if isinstance(v, VectorValue) else None for v in vectors}
     if len(scalars) != 1 or None in scalars:
-        raise UsageError(f"concat got {vectors}, but takes vectors of one scalar: use astype.")
+        given = " and ".join(str(getattr(v, "type", "a number or an array")) for v in vectors)
+        raise UsageError(
+            f"concat got {given or 'nothing'}, but takes vectors of one scalar: use astype."
+        )
     return VectorValue.of(gather([vector.contents for vector in vectors]))
 
 

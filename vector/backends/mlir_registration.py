@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from functools import cache, partial
+from types import CodeType
 from typing import Any
 
 from numba_cuda_mlir import cuda, extending, models
@@ -17,6 +18,7 @@ from numba_cuda_mlir.numba_cuda.typing import templates
 from ..scalars import uint8, uint32
 from .binding import OPERATORS, Binding, Callee, Held, Refused, apply_operator, call
 from .mlir_builder import Mlir, machine_type
+from .stack import calling_objects
 
 
 # This compiler finds the lowering of a call by the callee's value, unless it is a `Function`.
@@ -37,11 +39,21 @@ def _device_function(function: Any) -> Any:
     return cuda.jit(device=True)(function)
 
 
+def _drop_code_constants() -> None:
+    """An inline lambda leaves its code object behind, unused, and the compiler cannot lower it."""
+    for inferer in (each for each in calling_objects() if type(each).__name__ == "TypeInferer"):
+        for statement in (each for block in inferer.blocks.values() for each in block.body):
+            source: Any = getattr(statement, "value", None)
+            if type(source).__name__ == "Const" and isinstance(source.value, CodeType):
+                source.value = ""
+
+
 class _MlirBinding(Binding):
     def _call_function(self, adapter: Any, callee: Any, handle: Any, *args: Any) -> Any:
         # An inline lambda comes in a dispatcher of numba-cuda's, whose typing needs a GPU.
         dispatcher = getattr(callee, "dispatcher", None)
         if dispatcher is not None and not isinstance(dispatcher, MLIRDispatcher):
+            _drop_code_constants()
             callee = adapter.typing_context.resolve_value_type(_device_function(dispatcher.py_func))
         return super()._call_function(adapter, callee, handle, *args)
 

@@ -1,0 +1,208 @@
+"""`pack`, `unpack` and `aligned_empty`."""
+
+import math
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+from reference import SCALARS, array_of
+
+import memspace as ms
+from memspace.vector import host_packing
+
+from . import arithmetic_reference as reference
+from .expressions import assert_same_codes, random_codes
+
+FORMATS = [(scalar, "low_first") for scalar in SCALARS]
+FORMATS += [(ms.bin1, "high_first"), (ms.int4, "high_first"), (ms.uint4, "awq")]
+FORMATS += [(ms.float4_e2m1fn, "high_first"), (ms.int4, "awq")]
+
+
+@pytest.fixture(autouse=True)
+def _interpreted(monkeypatch):
+    monkeypatch.setattr(host_packing, "_COMPILE_AFTER_LANES", math.inf)
+    host_packing._packer.cache_clear()
+    host_packing._unpacker.cache_clear()
+
+
+@pytest.fixture(params=["interpreted", "compiled"])
+def either_way(request, monkeypatch):
+    if request.param == "compiled":
+        monkeypatch.setattr(host_packing, "_COMPILE_AFTER_LANES", 0)
+
+
+def check_round_trip(scalar, packing):
+    group = 8 if packing == "awq" else max(8 // scalar.bits, 1)
+    for shape, axis in (((1,), 0), ((64,), -1), ((3, 131), 1), ((17, 5), 0), ((2, 9, 3), -2)):
+        codes = random_codes(shape, scalar)
+        values, rows = reference.decode(codes, scalar), np.moveaxis(codes, axis, -1)
+        rows = np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, -rows.shape[-1] % group)])
+        stored = np.moveaxis(array_of(rows, scalar.bits, np.uint8, packing), -1, axis)
+
+        unpacked = ms.unpack(stored, scalar, shape[axis], axis, packing)
+        assert unpacked.dtype == (np.float16 if scalar is ms.float16 else values.dtype)
+        assert unpacked.shape == shape and unpacked.flags.c_contiguous
+        assert_same_codes(reference.encode(unpacked, scalar), codes, scalar, shape)
+
+        packed = ms.pack(values, scalar, axis, packing)
+        assert packed.dtype == np.uint8 and packed.flags.c_contiguous
+        assert packed.shape == stored.shape
+        if np.isnan(values).any():
+            np.testing.assert_array_equal(ms.unpack(packed, scalar, shape[axis], axis), unpacked)
+        else:
+            np.testing.assert_array_equal(packed, stored)
+
+
+@pytest.mark.parametrize("scalar, packing", FORMATS, ids=str)
+def test_every_format(scalar, packing):
+    check_round_trip(scalar, packing)
+
+
+@pytest.mark.parametrize(
+    "scalar, packing", [*FORMATS[:2], *FORMATS[-5:-1], (ms.float8_e5m2, "low_first")], ids=str
+)
+def test_compiled(scalar, packing, monkeypatch):
+    monkeypatch.setattr(host_packing, "_COMPILE_AFTER_LANES", 0)
+    check_round_trip(scalar, packing)
+
+
+@pytest.mark.parametrize("size, calls", [(1 << 22, 1), (8, 1000)])
+def test_one_large_call_or_many_small_ones_compile(size, calls, monkeypatch):
+    monkeypatch.undo()
+    ms.pack([1], ms.uint4)
+    values = np.arange(size, dtype=np.uint8) % 16
+    for _ in range(calls):
+        packed = ms.pack(values, ms.uint4)
+    assert (packed == values[::2] | values[1::2] << 4).all()
+    assert host_packing._packer(values.dtype, ms.uint4, "low_first").is_compiled
+    assert not host_packing._packer(np.dtype(np.int64), ms.uint4, "low_first").is_compiled
+
+
+def test_known_bytes():
+    codes = range(1, 9)
+    assert ms.pack(codes, ms.uint4).tobytes().hex() == "21436587"
+    assert ms.pack(codes, "uint4", packing="high_first").tobytes().hex() == "12345678"
+    assert ms.pack(codes, ms.uint4, packing="awq").view("<u4") == 0x86427531
+    assert ms.pack([1, -2, 3], ms.int4).tobytes().hex() == "e103"
+    assert ms.pack([-1] * 17, ms.int4).tobytes().hex() == "ff" * 8 + "0f"
+    assert ms.unpack([0xF8], ms.int4, 2).tolist() == [-8, -1]
+
+
+def test_bits_are_numpys():
+    bits = random_codes((5, 12), ms.bin1).astype(bool)
+    assert (ms.pack(bits, ms.bin1, packing="high_first") == np.packbits(bits, -1)).all()
+    assert (ms.pack(bits, ms.bin1, 0) == np.packbits(bits, 0, bitorder="little")).all()
+
+
+@pytest.mark.parametrize(
+    "dtype", ["i1", ">i2", "i8", "f2", ">f4", "f8", "int4", "bfloat16", "float4_e2m1fn"]
+)
+def test_any_dtype_of_whole_numbers(dtype):
+    values = np.array([-6, 9, 4, 9, 0, 9, -1, 9, 3]).clip(max=6).astype(dtype)
+    values.flags.writeable = False
+    assert ms.pack(values[::2], ms.int4).tobytes().hex() == "4af003"
+
+
+def test_floats_are_rounded_to_floats():
+    values = np.array([0.1, -1 - 2**-8 - 2**-40, np.inf, 3])
+    packed = ms.pack(values, ms.bfloat16).view(np.uint16)
+    assert packed.tolist() == [0x3DCD, 0xBF81, 0x7F80, 0x4040]
+
+
+@pytest.mark.parametrize("dtype", ["<i4", ">i4", ">u4"])
+def test_unpacking_words_along_either_axis(dtype):
+    words = np.array([[0x76543210, 0x01234567]], dtype)
+    assert ms.unpack(words, ms.uint4, 10).tolist() == [[*range(8), 7, 6]]
+    assert ms.unpack(words, ms.uint4, 7, axis=0).tolist() == [[k, 7 - k] for k in range(7)]
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 5), (3, 0)])
+def test_empty_input(either_way, shape):
+    packed = ms.pack(np.zeros(shape, np.int8), ms.int4)
+    assert packed.shape == (*shape[:-1], -(-shape[-1] // 2))
+    assert ms.unpack(packed, ms.int4, shape[-1]).shape == shape
+
+
+def test_results_never_share_memory_with_the_input():
+    values = np.arange(8, dtype=np.uint8)
+    for result in (ms.pack(values, ms.uint8), ms.unpack(values, ms.uint8, 8)):
+        assert not np.shares_memory(result, values)
+
+
+@pytest.mark.parametrize("place", [0, 70, 127, 199])
+def test_a_value_out_of_range_is_found_anywhere(either_way, place):
+    values = np.zeros(200, np.int8)
+    values[place] = 8
+    with pytest.raises(ms.PolicyError, match="pack got 8, but int4 holds whole numbers from -8"):
+        ms.pack(values, ms.int4)
+
+
+@pytest.mark.parametrize(
+    "value, scalar",
+    [
+        (-9, ms.int4),
+        (2**32, ms.uint4),
+        (np.uint64(2**64 - 1), ms.int4),
+        (np.int8(-1), ms.uint64),
+        (2, ms.bin1),
+        (0.5, ms.int4),
+        (np.nan, ms.int32),
+        (2.0**63, ms.int64),
+        (449, ms.float8_e4m3fn),
+        (np.inf, ms.float8_e4m3fn),
+        (np.nan, ms.float4_e2m1fn),
+        (1e39, ms.float32),
+        (ml_dtypes.bfloat16(1e5), ms.float16),
+    ],
+    ids=str,
+)
+def test_values_that_would_be_lost(value, scalar):
+    with pytest.raises(ms.PolicyError, match=re.escape(f"pack got {value}, but {scalar} holds")):
+        ms.pack(np.array([value]), scalar)
+
+
+@pytest.mark.parametrize(
+    "call, sentence",
+    [
+        (lambda: ms.pack(3, ms.int4), "pack got a single number"),
+        (lambda: ms.pack(["a"], ms.int4), "but takes integers or floats"),
+        (lambda: ms.pack([1j], ms.int4), "pack got an array of complex128"),
+        (lambda: ms.pack([1], ms.int4, axis=1), "axis is 1"),
+        (lambda: ms.pack([1], ms.int4, axis=-1.0), "axis is -1.0"),
+        (lambda: ms.pack([1], ["int4"]), "is not a scalar type"),
+        (lambda: ms.pack([1], ms.int4, packing=["awq"]), "packing is \"['awq']\""),
+        (lambda: ms.pack([1], ms.bin1, packing="awq"), "orders scalars of 4 bits, but bin1 has 1"),
+        (lambda: ms.unpack([1.0], ms.int4, 2), "unpack got an array of float64"),
+        (lambda: ms.unpack(np.uint8([1]), ms.int4, 3), "takes 2 bytes of int4, but a row has 1"),
+        (lambda: ms.unpack(np.uint8([1]), ms.int4, 1, packing="awq"), "takes 4 bytes of int4"),
+        (lambda: ms.unpack([1], ms.int4, -1), "count is -1"),
+        (lambda: ms.unpack([1], ms.int4, 2.0), "count is 2.0"),
+        (lambda: ms.aligned_empty(4, np.uint8, align=48), "must be a power of two"),
+        (lambda: ms.aligned_empty((4, -1), np.uint8), "An extent is -1"),
+    ],
+)
+def test_bad_input(call, sentence):
+    with pytest.raises(ms.PolicyError, match=re.escape(sentence)):
+        call()
+
+
+@pytest.mark.parametrize(
+    "shape, dtype, held_shape, held_dtype",
+    [
+        (5, np.float32, (5,), "float32"),
+        ((), "float64", (), "float64"),
+        ((2, 0), np.dtype("complex64"), (2, 0), "complex64"),
+        ([3, 7], ms.float16, (3, 7), "float16"),
+        ((3, 7), ms.bfloat16, (3, 7), "uint16"),
+        ((3, 7), ml_dtypes.bfloat16, (3, 7), "bfloat16"),
+        ((3, 17), ms.int4, (3, 9), "uint8"),
+        (12, "bin1", (2,), "uint8"),
+    ],
+)
+def test_aligned_empty(shape, dtype, held_shape, held_dtype):
+    for align in (128, 4096):
+        array = ms.aligned_empty(shape, dtype, align)
+        assert (array.shape, array.dtype.name) == (held_shape, held_dtype)
+        assert array.flags.c_contiguous and array.flags.writeable
+        assert array.ctypes.data % align == 0 or not array.size
