@@ -61,6 +61,14 @@ def _in_pairs(scalar: Scalar, operands: Sequence[Operand]) -> bool:
     return are_vectors and scalar in PAIRED_FMA and on_gpu(PAIRED_FMA[scalar])
 
 
+def _exact_as_lanes(operand: Operand, model: Lanes) -> Operand:
+    """A small integer constant gives the same bits as a vector, and so can go in pairs."""
+    scalar = model.scalar
+    if scalar in PAIRED_FMA and type(operand) is int and abs(operand) <= 2 << scalar.mantissa_bits:
+        return from_number(operand, scalar, "The operand").broadcast(model.count)
+    return operand
+
+
 def _integer_divmod(left: Value, right: Value) -> tuple[Value, Value]:
     """Flooring, with zeros for a zero divisor and no trap for the lowest integer by -1."""
     by_zero, by_minus_one = right == 0, right == -1 if right.scalar.is_signed else False
@@ -125,12 +133,12 @@ def _pair_arithmetic(name: str, scalar: Scalar, left: Value, right: Value) -> Va
     """Two 16-bit floats at a time. `fma` serves for three: sm_80 has no other for bfloat16."""
     if name in ("minimum", "maximum") and on_gpu(80):
         return instruction(f"{name[:3]}.NaN.{PTX_TYPES[scalar]}x2", uint32, left, right)
-    operands: tuple[Value | int, ...] | None = {
+    as_fma: dict[str, tuple[Value | int, ...]] = {
         "+": (left, pair_bits(scalar, 1), right),
         "-": (right, pair_bits(scalar, -1), left),
         "*": (left, right, repeated(scalar.sign_bit, 16)),
-    }.get(name)
-    return None if operands is None else paired_fma(scalar, *operands)
+    }
+    return paired_fma(scalar, *as_fma[name]) if name in as_fma else None
 
 
 def _word_arithmetic(name: str, model: Lanes, left: Operand, right: Operand) -> Value | None:
@@ -164,8 +172,8 @@ def arithmetic(name: str, left: Operand, right: Operand) -> Lanes:
     scalar, words = model.scalar, None
     if name == "/" and not scalar.is_float:
         raise UsageError(f"/ got lanes of {scalar}: use //, or astype to a float first.")
-    if _in_pairs(scalar, (left, right)):
-        words = _pair_arithmetic(name, scalar, left.words, right.words)
+    if _in_pairs(scalar, pair := [_exact_as_lanes(x, model) for x in (left, right)]):
+        words = _pair_arithmetic(name, scalar, pair[0].words, pair[1].words)
     elif on_gpu() and scalar.bits < 32 and not scalar.is_float:
         words = _word_arithmetic(name, model, left, right)
     if words is not None:

@@ -63,15 +63,14 @@ def pair_bits(scalar: Scalar, whole: int) -> int:
     return repeated(code | scalar.sign_bit * (whole < 0), 16)
 
 
-def _mask_and_set(words: Value, mask: int, bits: int) -> Value:
-    """`words & mask | bits`, which the assembler would make two instructions of."""
-    return instruction("lop3.b32", uint32, words, constant(uint32, mask), bits, 0xEA)
+def _mask_and_flip(words: Value, mask: int, bits: int) -> Value:
+    """`words & mask ^ bits`, which the assembler would make two instructions of."""
+    return instruction("lop3.b32", uint32, words, constant(uint32, mask), bits, 0x6A)
 
 
-def _biased(lanes: Lanes) -> tuple[Value, int]:
-    """The words with signed lanes made unsigned, and what was added to each."""
-    bias = lanes.scalar.sign_bit * lanes.scalar.is_signed
-    return lanes.words ^ repeated(bias, lanes.scalar.bits), bias
+def _bias(scalar: Scalar) -> int:
+    """The bit whose flip makes an integer unsigned, which adds as much."""
+    return -scalar.min
 
 
 def _nibble_picks(words: Value, count: int) -> tuple[Value, list[int]]:
@@ -82,29 +81,28 @@ def _nibble_picks(words: Value, count: int) -> tuple[Value, list[int]]:
 
 def _integers_to_halves(lanes: Lanes, target: Scalar, rounding: str, saturate: bool) -> Lanes:
     """Put each integer in the mantissa of a power of two, and subtract that."""
-    words, bias = _biased(lanes)
+    words, bias = lanes.words, _bias(lanes.scalar)
     picks = list(range(lanes.count))
     if lanes.scalar.bits == 4:
         words, picks = _nibble_picks(words, lanes.count)
     spread = permute_bytes(words, [pick for pick in picks for _ in range(2)])
     power = 1 << target.mantissa_bits
     mask = repeated((1 << lanes.scalar.bits) - 1, 16)
-    floats = _mask_and_set(spread, mask, pair_bits(target, power))
+    floats = _mask_and_flip(spread, mask, pair_bits(target, power + bias))
     exact = paired_fma(target, floats, pair_bits(target, 1), pair_bits(target, -power - bias))
     return Lanes.of_words(target, lanes.count, exact)
 
 
 def _integers_to_float32(lanes: Lanes, target: Scalar, rounding: str, saturate: bool) -> Lanes:
     """The same trick. The power of two is chosen so that most lanes need no shift."""
-    bits, (words, bias) = lanes.scalar.bits, _biased(lanes)
+    bits, words, bias = lanes.scalar.bits, lanes.words, _bias(lanes.scalar)
     halves, floats = (words, words >> 16), []
     for lane in range(lanes.count):
         word, place = divmod(lane * bits, 32)
         exponent = float32.mantissa_bits - place % 16
         power_bits = (exponent + float32.exponent_bias) << float32.mantissa_bits
-        field = _mask_and_set(
-            halves[place // 16][word], ((1 << bits) - 1) << place % 16, power_bits
-        )
+        mask, flipped = ((1 << bits) - 1) << place % 16, power_bits | bias << place % 16
+        field = _mask_and_flip(halves[place // 16][word], mask, flipped)
         floats.append(field.view(float32) - float(2**exponent + bias))
     return Lanes.of(concat(floats))
 
@@ -116,6 +114,17 @@ def _nibbles_to_bytes(lanes: Lanes, target: Scalar, rounding: str, saturate: boo
     if lanes.scalar.is_signed:
         nibbles += (nibbles & repeated(0x8, 8)) * (0xF0 // 0x8)
     return Lanes.of_words(target, lanes.count, nibbles)
+
+
+def _fields_to_words(lanes: Lanes, target: Scalar, rounding: str, saturate: bool) -> Lanes | None:
+    """Two shifts a lane: up to the top of its word, and down again."""
+    source = lanes.scalar
+    if saturate and source.is_signed and not target.is_signed:
+        return None
+    words, spare_bits = lanes.words.view(source.accumulator), 32 - source.bits
+    places = (divmod(lane * source.bits, 32) for lane in range(lanes.count))
+    fields = [words[word] << spare_bits - place >> spare_bits for word, place in places]
+    return Lanes.of_codes(target, concat(fields))
 
 
 def _pack_saturating(lanes: Lanes, target: Scalar, rounding: str, saturate: bool) -> Lanes | None:
@@ -207,6 +216,7 @@ _ROWS = (
     _Row(_NIBBLES, (bfloat16,), _integers_to_halves, PAIRED_FMA[bfloat16]),
     _Row((*_NIBBLES, *_BYTES, int16, uint16), (float32,), _integers_to_float32),
     _Row(_NIBBLES, _BYTES, _nibbles_to_bytes),
+    _Row(_NIBBLES, (int32, uint32), _fields_to_words),
     _Row((int32,), (*_NIBBLES, *_BYTES, int16, uint16), _pack_saturating),
     _Row((float32,), (float16, bfloat16), _float32_pairs, Needs(80), ("nearest", "zero")),
     _Row((float32,), _FP8, _float32_pairs, Needs(89), ("nearest",)),

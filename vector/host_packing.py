@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -20,14 +21,15 @@ from .errors import PolicyError
 from .lanes import Lanes
 from .operation import operation
 from .packings import Packing, find_packing
+from .reductions import fold
 from .scalars import SCALARS, Scalar, as_scalar, boolean, float64, int64, uint8, uint32
 from .static import Static, whole_number
 
-_CHUNK_LANES = 64
-_WHOLE_CHUNKS = Route(max_bytes=_CHUNK_LANES * 8)
+_CHUNK_BYTES = 256  # of the wider scalar
+_WHOLE_CHUNKS = Route(max_bytes=_CHUNK_BYTES)
 # A format is compiled once interpreting it has cost about what compiling will.
 _COMPILE_AFTER_LANES = 1 << 20
-_LANES_PER_CALL = 1 << 13  # the interpreter's fixed cost
+_LANES_PER_CALL = 1 << 12  # the interpreter's fixed cost
 _BYTE = np.dtype(np.uint8)
 
 
@@ -42,7 +44,8 @@ class _Recode(Static):
 
     @operation
     def __call__(self, source: Array, target: Array) -> Value:
-        in_bytes, out_bytes = (_CHUNK_LANES * s.bits // 8 for s in (self.source, self.target))
+        count = _CHUNK_BYTES * 8 // max(self.source.bits, self.target.bits)
+        in_bytes, out_bytes = (count * s.bits // 8 for s in (self.source, self.target))
         last_in = Pointer(cpu().allocate(in_bytes + out_bytes + 2))
         last_out, flags = last_in + in_bytes, last_in + (in_bytes + out_bytes)
         store(last_in, constant(uint32, 0, in_bytes // 4), in_bytes, _WHOLE_CHUNKS)
@@ -51,14 +54,15 @@ class _Recode(Static):
         def recode(here: Pointer, there: Pointer) -> None:
             words = load(here, in_bytes, _WHOLE_CHUNKS)
             words = words if self.is_packing else self.packing.to_logical(words)
-            lanes = Lanes(self.source, _CHUNK_LANES, words)
+            lanes = Lanes(self.source, count, words)
             rounding = "nearest" if self.target.is_float else "zero"
             words = convert(lanes, self.target, rounding, saturate=False).words
             if self.is_packing:
                 words = self.packing.to_stored(words)
-                lost = as_value(_is_lost(read(lanes), self.target), boolean, _CHUNK_LANES)
+                lost = as_value(_is_lost(read(lanes), self.target), boolean, count)
+                is_any_lost = fold(lost.padded(64).view(int64), operator.or_) != 0
                 # Independent steps can neither branch nor sum, so each marks one of two flags.
-                store(flags + select(lost.view(int64) != 0, 0, 1), constant(uint32, 1), 1)
+                store(flags + select(is_any_lost, 0, 1), constant(uint32, 1), 1)
             store(there, words, out_bytes, _WHOLE_CHUNKS)
 
         def recode_rest() -> None:
@@ -103,7 +107,8 @@ class _Recoder:
         packed = recode.target if recode.is_packing else recode.source
         self.recode, self.dtype, self.bits = recode, unpacked_dtype, packed.bits
         self.group_lanes = max(recode.packing.group_bytes * 8 // packed.bits, 1)
-        self.interpreted_lanes, self.is_compiled = 0, False
+        self.interpreted_lanes = 0
+        self.compiled: Any = None
         self.run: Callable[[np.ndarray, np.ndarray], bool] = self._interpret
 
     def _interpret(self, source: np.ndarray, target: np.ndarray) -> bool:
@@ -112,8 +117,8 @@ class _Recoder:
         if self.interpreted_lanes < _COMPILE_AFTER_LANES:
             return recode(source, target)
         arrays = tuple(types.Array(types.uint8, 1, "C", readonly=r) for r in (True, False))
-        self.run = njit(arrays, nogil=True)(lambda source, target: recode(source, target))
-        self.is_compiled = True
+        self.compiled = njit(arrays, nogil=True)(lambda source, target: recode(source, target))
+        self.run = self.compiled.get_overload(arrays)  # the types never change: skip the dispatch
         return self.run(source, target)
 
 

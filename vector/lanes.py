@@ -10,7 +10,7 @@ from functools import reduce
 from .emit.builder import builder, on_gpu
 from .emit.ptx import permute_bytes
 from .emit.values import Number, Value, as_value, concat, constant, interleave, select
-from .scalars import Scalar, bin1, boolean, uint8, uint32
+from .scalars import Scalar, bin1, boolean, int4, int8, uint8, uint16, uint32
 
 WORD_BITS = 32
 
@@ -61,7 +61,10 @@ class Lanes:
         bits, codes = self.scalar.bits, self.codes.padded(max(WORD_BITS // self.scalar.bits, 1))
         if bits == 1:
             return (codes != 0).view(uint32)
-        if bits == 4:
+        if bits == 4 and builder().simd:
+            pairs = codes.view(uint16)  # SIMD narrows lanes far faster than it picks bytes
+            codes = (pairs | pairs >> 4).to(uint8)
+        elif bits == 4:
             codes = codes[::2] | codes[1::2] << 4
         return codes.view(uint32)
 
@@ -85,6 +88,9 @@ class Lanes:
     @property
     def integers(self) -> Value:
         """Integer lanes as numbers of 8 bits or more."""
+        if self.scalar is int4 and self._words is not None and builder().simd:
+            pairs = self._words.view(int8)
+            return interleave([pairs << 4 >> 4, pairs >> 4])[: self.count]
         if self.scalar.is_signed and self.scalar.bits < 8:
             return ((self.codes ^ self.scalar.sign_bit) - self.scalar.sign_bit).to(self.scalar.lane)
         return self.codes.view(self.scalar.lane)

@@ -72,7 +72,8 @@ def lane_by_lane(scalar, operands, forms):
         wide = ms.float64 if scalar is ms.float64 else ms.float32
         values["ms.fma(a, b, c)"] = reference.fma(a, b, c, scalar)
         values["ms.fma(a, x, c)"] = reference.fma(a, x, c, wide)
-        values["a * 0.1"] = a * 0.1
+        values |= {"a * 0.1": a * 0.1, "a * 257": a * 257, "a - 2049": a - 2049}
+        values["ms.maximum(a, 0)"] = reference.maximum(a, 0)
         values["a * b + c"] = reference.decode(reference.encode(a * b, scalar), scalar) + c
     elif computes(scalar):
         values |= {"ms.fma(a, b, c)": a * b + c, "ms.fma(x, b, 1)": x * b + 1}

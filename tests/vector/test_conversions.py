@@ -139,8 +139,8 @@ def test_pairs(target, source):
 
 # The pairs that move several lanes in an instruction, with lanes enough for several words.
 PACKED_PAIRS = {
-    "int4": "float16 bfloat16 float32 int8 uint8",
-    "uint4": "float16 bfloat16 float32 int8",
+    "int4": "float16 bfloat16 float32 int8 uint8 int32",
+    "uint4": "float16 bfloat16 float32 int8 uint32",
     "int8": "float16 float32 int4",
     "uint8": "float16 float32 bin1",
     "int16": "float32",

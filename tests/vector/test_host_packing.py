@@ -34,7 +34,7 @@ def either_way(request, monkeypatch):
 
 def check_round_trip(scalar, packing):
     group = 8 if packing == "awq" else max(8 // scalar.bits, 1)
-    for shape, axis in (((1,), 0), ((64,), -1), ((3, 131), 1), ((17, 5), 0), ((2, 9, 3), -2)):
+    for shape, axis in (((1,), 0), ((512,), -1), ((3, 131), 1), ((17, 5), 0), ((2, 9, 3), -2)):
         codes = random_codes(shape, scalar)
         values, rows = reference.decode(codes, scalar), np.moveaxis(codes, axis, -1)
         rows = np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, -rows.shape[-1] % group)])
@@ -75,8 +75,8 @@ def test_one_large_call_or_many_small_ones_compile(size, calls, monkeypatch):
     for _ in range(calls):
         packed = ms.pack(values, ms.uint4)
     assert (packed == values[::2] | values[1::2] << 4).all()
-    assert host_packing._packer(values.dtype, ms.uint4, "low_first").is_compiled
-    assert not host_packing._packer(np.dtype(np.int64), ms.uint4, "low_first").is_compiled
+    assert host_packing._packer(values.dtype, ms.uint4, "low_first").compiled
+    assert not host_packing._packer(np.dtype(np.int64), ms.uint4, "low_first").compiled
 
 
 def test_known_bytes():
@@ -130,9 +130,9 @@ def test_results_never_share_memory_with_the_input():
         assert not np.shares_memory(result, values)
 
 
-@pytest.mark.parametrize("place", [0, 70, 127, 199])
+@pytest.mark.parametrize("place", [0, 70, 255, 511, 600])
 def test_a_value_out_of_range_is_found_anywhere(either_way, place):
-    values = np.zeros(200, np.int8)
+    values = np.zeros(601, np.int8)
     values[place] = 8
     with pytest.raises(ms.PolicyError, match="pack got 8, but int4 holds whole numbers from -8"):
         ms.pack(values, ms.int4)
