@@ -140,14 +140,36 @@ def _unpacker(scalar: Scalar, packing: str) -> _Recoder:
     return _Recoder(recode, target.dtype)
 
 
-def _rows(array: Any, axis: Any, function: str) -> np.ndarray:
-    """A view with `axis` last. Swapping the same two axes undoes it."""
-    array = np.asarray(array)
+def _axis(array: np.ndarray, axis: Any, function: str) -> int:
+    """The axis counted from the end, so that the last is -1."""
     if array.ndim == 0:
         raise PolicyError(f"{function} got a single number, but needs an array with an axis.")
     if type(axis) is int and axis == -1:
-        return array
-    return array.swapaxes(whole_number("axis", axis, -array.ndim, array.ndim - 1), -1)
+        return -1
+    return whole_number("axis", axis, -array.ndim, array.ndim - 1) % array.ndim - array.ndim
+
+
+# Packing along another axis moves only each group's few scalars: transposing is far slower.
+def _grouped(array: np.ndarray, axis: int, size: int) -> np.ndarray:
+    """Each run of `size` along `axis`, padded with zeros, on a new last axis."""
+    shape = list(array.shape)
+    shape[axis] = -(-shape[axis] // size)
+    groups = np.zeros((*shape, size), array.dtype)
+    for k in range(size):
+        members = array.swapaxes(axis, 0)[k::size]
+        groups[..., k].swapaxes(axis, 0)[: len(members)] = members
+    return groups
+
+
+def _ungrouped(groups: np.ndarray, axis: int, count: int) -> np.ndarray:
+    """The inverse of `_grouped`, cut to `count` along `axis`."""
+    *shape, size = groups.shape
+    shape[axis] = count
+    array = np.empty(shape, groups.dtype)
+    for k in range(size):
+        members = array.swapaxes(axis, 0)[k::size]
+        members[...] = groups[..., k].swapaxes(axis, 0)[: len(members)]
+    return array
 
 
 def _bytes(array: np.ndarray) -> np.ndarray:
@@ -162,27 +184,40 @@ def _first_lost(recoder: _Recoder, values: np.ndarray, room: np.ndarray) -> Any:
     return values[0]
 
 
+def _were_rounded(values: Any, array: np.ndarray) -> bool:
+    """NumPy makes float64 of such a list as `[2**63 + 1, 1]`."""
+    if not isinstance(values, list | tuple) or array.dtype != np.float64:
+        return False
+    return bool((np.array(values, object) != array)[~np.isnan(array)].any())
+
+
 def pack(values: Any, scalar: Any, axis: int = -1, packing: str = "low_first") -> np.ndarray:
     """The values as the uint8 array that holds them as `scalar`, packed along `axis`.
 
     Each row is padded with zero bits to a whole byte, or for "awq" to a whole word.
     """
-    scalar, rows = as_scalar(scalar), _rows(values, axis, "pack")
-    recoder = _packer(rows.dtype, scalar, str(packing))
+    scalar, rows = as_scalar(scalar), np.asarray(values)
+    recoder, axis = _packer(rows.dtype, scalar, str(packing)), _axis(rows, axis, "pack")
+    if rows is not values and not scalar.is_float and _were_rounded(values, rows):
+        raise PolicyError(f"pack got a list that NumPy rounds to floats: make it a {scalar} array.")
     shape, rows = rows.shape, np.asarray(rows, recoder.dtype)
-    lanes = shape[-1] + -shape[-1] % recoder.group_lanes
+    lanes = shape[axis] + -shape[axis] % recoder.group_lanes
+    row_bytes = lanes * recoder.bits // 8
+    if axis != -1:
+        groups = pack(_grouped(rows, axis, recoder.group_lanes), scalar, -1, packing)
+        return _ungrouped(groups, axis, row_bytes)
     if lanes != shape[-1] and rows.size > shape[-1]:  # one row's end is the array's
         padded = np.zeros((*shape[:-1], lanes), rows.dtype)
         padded[..., : shape[-1]] = rows
         rows = padded
-    packed = np.empty((*shape[:-1], lanes * recoder.bits // 8), _BYTE)
+    packed = np.empty((*shape[:-1], row_bytes), _BYTE)
     if recoder.run(_bytes(rows), packed.ravel()):
         kind = "numbers" if scalar.is_float else "whole numbers"
         raise PolicyError(
             f"pack got {_first_lost(recoder, rows.ravel(), packed.ravel())}, but {scalar} holds "
             f"{kind} from {scalar.min} to {scalar.max}: round and clip the values first."
         )
-    return packed if axis == -1 else np.ascontiguousarray(packed.swapaxes(axis, -1))
+    return packed
 
 
 def unpack(
@@ -192,25 +227,28 @@ def unpack(
 
     They come in the scalar's dtype if NumPy has it, and otherwise as a lane is read.
     """
-    scalar, rows = as_scalar(scalar), _rows(packed, axis, "unpack")
-    recoder = _unpacker(scalar, str(packing))
+    scalar, rows = as_scalar(scalar), np.asarray(packed)
+    recoder, axis = _unpacker(scalar, str(packing)), _axis(rows, axis, "unpack")
+    if rows.dtype.kind not in "iu":
+        raise PolicyError(f"unpack got an array of {rows.dtype}, but takes integers: use a view.")
     count = count if type(count) is int and count >= 0 else whole_number("count", count, 0)
-    if rows.dtype is not _BYTE:
-        if rows.dtype.kind not in "iu":
-            raise PolicyError(
-                f"unpack got an array of {rows.dtype}, but takes integers: use a view."
-            )
-        rows = np.ascontiguousarray(rows, rows.dtype.type).view(_BYTE)
     shape, lanes = rows.shape, count + -count % recoder.group_lanes
-    row_bytes = lanes * recoder.bits // 8
-    if row_bytes > shape[-1]:
+    row_bytes, held_bytes = lanes * recoder.bits // 8, shape[axis] * rows.itemsize
+    if row_bytes > held_bytes:
         raise PolicyError(
             f"unpack got count={count}, which takes {row_bytes} bytes of {scalar}, but a row "
-            f"has {shape[-1]}."
+            f"has {held_bytes}."
         )
-    lanes = lanes if rows.size > shape[-1] else count  # one row's end is the array's
+    if axis != -1:
+        group_bytes = max(recoder.group_lanes * recoder.bits // 8, rows.itemsize)
+        groups = _grouped(rows, axis, group_bytes // rows.itemsize)
+        groups = unpack(groups, scalar, group_bytes * 8 // recoder.bits, -1, packing)
+        return _ungrouped(groups, axis, count)
+    if rows.dtype is not _BYTE:
+        rows = np.ascontiguousarray(rows, rows.dtype.type).view(_BYTE)
+    lanes = lanes if rows.size > held_bytes else count  # one row's end is the array's
     values = np.empty((*shape[:-1], lanes), recoder.dtype)
-    recoder.run((rows if row_bytes == shape[-1] else rows[..., :row_bytes]).ravel(), _bytes(values))
-    if axis == -1 and lanes == count:
-        return values
-    return np.ascontiguousarray(values[..., :count].swapaxes(axis, -1))
+    recoder.run(
+        (rows if row_bytes == held_bytes else rows[..., :row_bytes]).ravel(), _bytes(values)
+    )
+    return values if lanes == count else values[..., :count].copy()

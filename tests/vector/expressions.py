@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from reference import SCALARS, array_of, codes_of, random_array
-from targets import Gpu, Njit
 
 import memspace as ms
 from memspace.vector.emit.memory import Route, load, store
@@ -37,7 +36,7 @@ def record(out, row, column, result):
 
 
 def is_compiled(target):
-    return isinstance(target, Gpu | Njit)
+    return target.name not in ("python", "simulator")
 
 
 def to_words(codes, scalar):

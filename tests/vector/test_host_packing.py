@@ -119,9 +119,10 @@ def test_unpacking_words_along_either_axis(dtype):
 
 @pytest.mark.parametrize("shape", [(0,), (0, 5), (3, 0)])
 def test_empty_input(either_way, shape):
-    packed = ms.pack(np.zeros(shape, np.int8), ms.int4)
-    assert packed.shape == (*shape[:-1], -(-shape[-1] // 2))
-    assert ms.unpack(packed, ms.int4, shape[-1]).shape == shape
+    for axis in (0, -1):
+        packed = ms.pack(np.zeros(shape, np.int8), ms.int4, axis)
+        assert packed.shape[axis] == -(-shape[axis] // 2)
+        assert ms.unpack(packed, ms.int4, shape[axis], axis).shape == shape
 
 
 def test_results_never_share_memory_with_the_input():
@@ -167,6 +168,7 @@ def test_values_that_would_be_lost(value, scalar):
     [
         (lambda: ms.pack(3, ms.int4), "pack got a single number"),
         (lambda: ms.pack(["a"], ms.int4), "but takes integers or floats"),
+        (lambda: ms.pack([2**63 + 1, 1], ms.uint64), "a list that NumPy rounds to floats"),
         (lambda: ms.pack([1j], ms.int4), "pack got an array of complex128"),
         (lambda: ms.pack([1], ms.int4, axis=1), "axis is 1"),
         (lambda: ms.pack([1], ms.int4, axis=-1.0), "axis is -1.0"),

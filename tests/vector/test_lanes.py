@@ -60,8 +60,7 @@ def test_run_time_lanes(target, scalar, lanes):
     check(target, scalar, expected, {"a": a}, {"k": k, "x": reference.decode(new, scalar)})
 
 
-@each_width
-def test_rearranging(target, scalar, lanes):
+def check_rearranging(target, scalar, lanes):
     a, b = (random_codes((4, lanes), scalar, seed) for seed in (1, 2))
     per_byte, per_word = max(8 // scalar.bits, 1), max(32 // scalar.bits, 1)
     slices = [":1", "1:", "::2", "::-1", "-3:", f"{per_byte}:", f"{per_word}:-1", f":{per_word}"]
@@ -76,6 +75,11 @@ def test_rearranging(target, scalar, lanes):
     }
     expected = {text: Expected(scalar, each) for text, each in codes.items()}
     check(target, scalar, expected, {"a": a, "b": b}, shuffled=shuffled)
+
+
+@each_width
+def test_rearranging(target, scalar, lanes):
+    check_rearranging(target, scalar, lanes)
 
 
 def test_views(target):
