@@ -28,11 +28,14 @@ def has_matrix_moves(fragment: FragmentType, transposed: bool) -> bool:
 class Mover:
     fragment: FragmentType
     placement: Placement
-    transposed: bool  # memory's rows run along the major axis
     space: str
 
+    @property
+    def transposed(self) -> bool:
+        return self.placement.footprint.transposed
+
     def _stored(self, major: Number, minor: Number) -> tuple[Number, Number]:
-        return (minor, major) if self.transposed else (major, minor)
+        return self.placement.footprint.stored(major, minor)
 
     def _cell_groups(self) -> Iterator[tuple[str, Value, list[int]]]:
         """Up to 2 x 2 cells at a time: the instruction's ending, this thread's row, the cells."""

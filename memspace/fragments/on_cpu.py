@@ -25,10 +25,18 @@ _RUN_LANES = 8  # every fragment is a whole number of these
 _ANY_WIDTH = Route(max_bytes=1024)
 
 
-def once_per_warp(work: Callable[[], Any], *agreed: Number) -> Any:
-    """`work()`, run once for the calling warp, whose threads must all pass the same numbers."""
+def once_per_warp(work: Callable[[], Any], *agreed: Any) -> Any:
+    """`work()`, run once for the calling warp, whose threads must agree on the numbers given."""
     thread = cpu().simulated_thread()
-    return work() if thread is None else thread.once_per_warp(work, agreed)
+    if thread is None:
+        return work()
+    return thread.once_per_warp(work, [_bits(x) for x in agreed if isinstance(x, Value | int)])
+
+
+def _bits(number: Number) -> Number:
+    """Floats are compared as bits, since NaN differs from itself."""
+    is_float = isinstance(number, Value) and number.scalar.is_float
+    return number.view(number.scalar.code) if is_float else number
 
 
 @dataclass(frozen=True)
@@ -92,7 +100,7 @@ def apply(
             for_each(count // _RUN_LANES, step)
         return scalars[0], result.data
 
-    return once_per_warp(work) if calls_user else work()
+    return once_per_warp(work, *operands)
 
 
 def product(a: Matrix, b: Matrix, c: Matrix, combine: Callable[[Value, Value], Value]) -> Pointer:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 from ..policies.rows import ArrayRow, Caller, RowSource, axis_rules, bytes_before, open_row
@@ -15,15 +17,37 @@ from ..vector.emit.values import Number, clamp, greater, in_range, select
 _MAX_PITCH_SCALARS = 2**31  # the instructions take a 32-bit stride
 
 
+def as_stored(major: Number, minor: Number, transposed: bool) -> tuple[Number, Number]:
+    """A fragment's coordinates as memory's row and column, or the reverse."""
+    return (minor, major) if transposed else (major, minor)
+
+
+def check_whole_warp(caller: Caller) -> None:
+    """It gates no access, so that addresses which are known to be good stay constants."""
+    if on_gpu():
+        is_whole = (thread_index() | WARP_THREADS - 1) < block_threads()
+        sentence = "a fragment needs a whole warp: launch blocks of a multiple of 32 threads."
+        caller.check(Rule(is_whole, ValueError, sentence))
+
+
 @dataclass(frozen=True)
 class Footprint:
     """The rectangle that a fragment covers in memory, and what its instructions ask of it."""
 
     rows: int
     columns: int
+    transposed: bool  # memory's rows run along the fragment's major axis
     stride: int | None  # the scalars from one row to the next, where the array does not say
     start_bytes: int
     pitch_bytes: int
+
+    @property
+    def spans(self) -> tuple[int, int]:
+        """The rows and the columns that it takes of an array. A 1-d array's are all columns."""
+        return self.rows, self.columns + (self.rows - 1) * (self.stride or 0)
+
+    def stored(self, major: Number, minor: Number) -> tuple[Number, Number]:
+        return as_stored(major, minor, self.transposed)
 
 
 @dataclass(frozen=True)
@@ -61,12 +85,7 @@ class Placement:
         return len(self.coordinates) - (2 if self.footprint.stride is None else 1)
 
     def outer_rules(self) -> list[Rule]:
-        rules = axis_rules(self.array, self.coordinates[: self._outer_axes])
-        if on_gpu():
-            is_whole = (thread_index() | WARP_THREADS - 1) < block_threads()
-            sentence = "a fragment needs a whole warp: launch blocks of a multiple of 32 threads."
-            rules.append(Rule(is_whole, ValueError, sentence))
-        return rules
+        return axis_rules(self.array, self.coordinates[: self._outer_axes])
 
     def extents(self, end: Number | None = None) -> tuple[Number, Number]:
         """The rows and the columns of the array that the footprint lies in."""
@@ -79,9 +98,9 @@ class Placement:
         return self.coordinates[-2] if self.footprint.stride is None else 0, self.coordinates[-1]
 
     def bounds_rules(self, end: Number | None = None) -> list[Rule]:
-        shape = self.footprint
-        spans = shape.rows, shape.columns + (shape.rows - 1) * (shape.stride or 0)
-        parts = zip(("row", "column"), self.origin, spans, self.extents(end), strict=True)
+        parts = zip(
+            ("row", "column"), self.origin, self.footprint.spans, self.extents(end), strict=True
+        )
         return [
             Rule(
                 in_range(start, greater(extent - (span - 1), 0)),
@@ -114,21 +133,40 @@ class Placement:
                 self.corner is None or pitch_fits,
                 ValueError,
                 f"the row pitch of {{}} bytes is misaligned or out of range: it must be a multiple "
-                f"of {shape.pitch_bytes}, at least {least_pitch} and under 2^31 scalars. Pad the rows.",
+                f"of {shape.pitch_bytes}, at least {least_pitch} and under 2^31 scalars. Pad the "
+                "rows.",
                 self.pitch,
             ),
             Rule(
                 misfit == 0,
                 ValueError,
-                f"the tile at column {{}} is misaligned: it must start on {shape.start_bytes} bytes.",
+                f"the tile at column {{}} is misaligned: it must start on {shape.start_bytes} "
+                "bytes, whatever the array's offset and pitch. Align it, or use ms.Mma and .masked.",
                 column,
             ),
         ]
+
+    def check(self) -> Number:
+        """All that an exact call needs. Gives whether it may touch memory."""
+        return self.caller.check(*self.outer_rules(), *self.bounds_rules(), *self.alignment_rules())
+
+    def is_exact(self, end: Number | None) -> Number:
+        """Whether a masked call can move the whole tile as an exact one does."""
+        rules = self.bounds_rules(end) + self.alignment_rules()
+        return reduce(operator.and_, (rule.holds for rule in rules))
+
+    def _check_room(self) -> None:
+        """That the tile fits somewhere in the array. For a constant shape, this folds."""
+        parts = zip(self.bounds_rules(), self.footprint.spans, self.extents(), strict=True)
+        rules = (rule._replace(holds=extent >= span) for rule, span, extent in parts)
+        self.caller.check(*rules, at_once=True)
 
     def harmless_unless(self, valid: Number, space: str) -> Placement:
         """A warp-wide load cannot be skipped without a branch, so a bad one reads elsewhere."""
         if valid is True:
             return self
+        if space == "shared":  # it has no scratch memory, so the array's own start stands in
+            self._check_room()
         if self.corner is None:
             return replace(self, coordinates=tuple(select(valid, x, 0) for x in self.coordinates))
         if space == "shared":

@@ -7,13 +7,16 @@ from typing import Any, ClassVar
 
 from ..policies.plan import Fragment, Plan, Request
 from ..vector.errors import PolicyError
-from ..vector.scalars import Scalar, as_scalar, float32, tfloat32
+from ..vector.scalars import Scalar, as_scalar, bin1, float32, int4, tfloat32, uint4
 from ..vector.static import Static, one_of, whole_number
+from ..vector.vectors import Vector
 from .instructions import MMA, WMMA, Instruction, Shape
-from .plans import PACKED_WORDS, MmaPlan, WmmaPlan
+from .mma_plan import MmaPlan
 from .values import FragmentType
+from .wmma_plan import WmmaPlan
 
 MAX_FRAGMENT_WORDS = 256  # a GPU thread has 255 registers
+PACKED_WORDS = (Vector(int4, 8), Vector(uint4, 8), Vector(bin1, 32))
 
 
 @dataclass(frozen=True, init=False, repr=False)

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
 from typing import Any
 
-from ..vector.arithmetic import map_lanes
+from ..vector.arithmetic import map_with
 from ..vector.conversions import astype, from_number
 from ..vector.elementwise import Elementwise
 from ..vector.emit.builder import on_gpu
 from ..vector.emit.records import RecordType
 from ..vector.emit.threads import WARP_THREADS, lane_index
-from ..vector.emit.values import Number, Value, constant
+from ..vector.emit.values import Number, Value, constant, select
 from ..vector.errors import UsageError
 from ..vector.lanes import Lanes, word_count
 from ..vector.operation import operation
-from ..vector.scalars import Scalar, as_scalar, bin1, float16, int64
+from ..vector.scalars import Scalar, as_scalar, bin1, float16, float32, int64
 from . import on_cpu
 
 CELL_MAJOR = 8  # `mma.sync` spreads a matrix over the warp in cells of 8 rows, 4 threads to a row
@@ -64,25 +66,37 @@ class FragmentValue(Elementwise):
         return self.apply(lambda lanes: astype(lanes, as_scalar(scalar)), (self,))
 
     @operation
-    def map(self, function: Any) -> FragmentValue:
-        """`function` of each element."""
-        return self._apply(lambda first, lanes: map_lanes(lanes, function), (self,), True)
+    def map(self, function: Any, *operands: Any) -> FragmentValue:
+        """`function(value, *operands)` of each element. An operand is a number or like this."""
+        return self._apply(
+            lambda first, *lanes: map_with(function, *lanes), (self, *operands), calls_user=True
+        )
 
     @operation
-    def map_indexed(self, function: Any) -> FragmentValue:
-        """`function(value, row, col)` of each element of an `Mma` accumulator."""
+    def map_indexed(self, function: Any, *operands: Any) -> FragmentValue:
+        """`function(value, row, col, *operands)` of each element of an `Mma` accumulator."""
         if self.type.wmma:
             raise UsageError(
-                "map_indexed needs to know where each element is, and WMMA does not say: use ms.Mma."
+                "map_indexed needs each element's place, and WMMA does not say: use ms.Mma."
             )
+        if not callable(function):
+            raise UsageError(f"map_indexed got {function!r}, but needs a function.")
 
-        def emit(first: Number, lanes: Lanes) -> Lanes:
+        def emit(first: Number, lanes: Lanes, *others: Any) -> Lanes:
             if on_gpu():
-                return map_lanes(lanes, function, *self.type.thread_coordinates())
-            places = constant(int64, range(lanes.count)) + first
-            return map_lanes(lanes, function, places // self.type.minor, places % self.type.minor)
+                rows, columns = self.type.thread_coordinates()
+            else:
+                places = constant(int64, range(lanes.count)) + first
+                rows, columns = places // self.type.minor, places % self.type.minor
+            lane_numbers = count()
 
-        return self._apply(emit, (self,), calls_user=True)
+            def with_place(value: Value, *extras: Value) -> Any:
+                lane = next(lane_numbers)
+                return function(value, rows[lane], columns[lane], *extras)
+
+            return map_with(with_place, lanes, *others)
+
+        return self._apply(emit, (self, *operands), calls_user=True)
 
 
 @dataclass(frozen=True, repr=False)
@@ -141,13 +155,22 @@ class FragmentType(RecordType):
     def register_words(self, on_gpu: bool) -> int | None:
         return word_count(self.scalar, self.thread_lanes) if on_gpu else None
 
+    def rounded(self, words: Value) -> Value:
+        """A float32 operand is tf32, rounded as `cvt.rna` does. The tensor cores would truncate."""
+        if self.role == "acc" or self.scalar is not float32:
+            return words
+        numbers = words.view(float32)
+        return select(numbers != numbers, 0x7FFFE000, words + 0x1000 & ~0x1FFF)
+
     @operation
     def fill(self, number: Any) -> FragmentValue:
         """The same number in every element."""
         lane = from_number(number, self.scalar, "The fill")
+        lane = lane.with_words(self.rounded(lane.words))
         if on_gpu():
             return FragmentValue(self, lane.broadcast(self.thread_lanes).words)
-        return FragmentValue(self, on_cpu.filled(lane, self.major, self.minor))
+        fill = partial(on_cpu.filled, lane, self.major, self.minor)
+        return FragmentValue(self, on_cpu.once_per_warp(fill, lane.codes))
 
     def __repr__(self) -> str:
         role = {"a": "A", "b": "B", "acc": "accumulator"}[self.role]

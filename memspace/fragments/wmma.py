@@ -41,30 +41,25 @@ def opcode(row: Instruction, fragment: FragmentType, layout: str, space: str, wr
 
 
 def _places(
-    fragment: FragmentType, placement: Placement, transposed: bool, space: str
+    fragment: FragmentType, placement: Placement, space: str
 ) -> Iterator[tuple[Value, Value]]:
     """The address and the stride of each hardware tile."""
     stride = as_value(placement.pitch * 8 // fragment.scalar.bits, uint32)
     for tile in _tiles(fragment):
-        yield placement.pointer(0, 0, tile[::-1] if transposed else tile).operand(space), stride
+        yield placement.pointer(0, 0, placement.footprint.stored(*tile)).operand(space), stride
 
 
-def load(
-    name: str, fragment: FragmentType, placement: Placement, transposed: bool, space: str
-) -> Value:
+def load(name: str, fragment: FragmentType, placement: Placement, space: str) -> Value:
     register = register_type(fragment.scalar, fragment.role)
     lanes = fragment.thread_lanes * fragment.scalar.bits // register.bits // len(_tiles(fragment))
     text = name + " {{{out}}}, [{0}], {1};"
-    places = _places(fragment, placement, transposed, space)
-    return concat([ptx(text, *place, result=register, lanes=lanes) for place in places]).view(
-        uint32
-    )
+    places = _places(fragment, placement, space)
+    tiles = [ptx(text, *place, result=register, lanes=lanes) for place in places]
+    return concat(tiles).view(uint32)
 
 
-def store(
-    name: str, value: FragmentValue, placement: Placement, transposed: bool, space: str
-) -> None:
-    places = _places(value.type, placement, transposed, space)
+def store(name: str, value: FragmentValue, placement: Placement, space: str) -> None:
+    places = _places(value.type, placement, space)
     for place, registers in zip(places, _registers(value).values(), strict=True):
         ptx(name + " [{0}], {{{2}}}, {1};", *place, registers)
 
