@@ -3,12 +3,32 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tensor_layouts import Layout, Swizzle, compose
+
 from .fragments.products import mma, mma_xor
 from .fragments.shapes import Mma, Wmma
+from .fragments.tensor_memory import TensorMemory
+from .fragments.tensor_plan import TensorFragment
 from .policies.atomics import AtomicAdd
 from .policies.policy import Load, Store
 from .policies.shared import shared_array
 from .policies.spaces import FragmentKind, MemorySpace
+from .tiles.block import BlockLoad, BlockStore
+from .tiles.collectives import (
+    block_max,
+    block_min,
+    block_sum,
+    shuffle,
+    sync_warp,
+    warp_max,
+    warp_min,
+    warp_sum,
+)
+from .tiles.layouts import row_major, swizzled
+from .tiles.pipeline import Pipeline
+from .tiles.shared_tile import shared_tile
+from .tiles.tile_copy import TileCopy
+from .tiles.tuning_table import BlockConfig, tuned
 from .vector.elementwise import fma, maximum, minimum, where
 from .vector.errors import PolicyError, UsageError
 from .vector.host_memory import aligned_empty
@@ -41,6 +61,7 @@ from .vector.version import VERSION as __version__
 if TYPE_CHECKING:
     from . import testing
     from .inspection import inspect, inspect_ptx
+    from .tracing import trace
 
 # The tools stand on top of the library and take time to import, so they come when first used.
 _TOOLS = {"inspect": ".inspection", "inspect_ptx": ".inspection", "trace": ".tracing"}

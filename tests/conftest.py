@@ -1,7 +1,5 @@
 """Fixtures that run a test on every target that suits it."""
 
-import sys
-
 import numba
 import pytest
 from hypothesis import settings
@@ -24,10 +22,6 @@ def _prepared(request, monkeypatch):
     if isinstance(target, Simulator):
         # What NUMBA_ENABLE_CUDASIM does, for one test.
         monkeypatch.setattr(numba, "cuda", target.cuda)
-        # The simulator polls its threads, which would wait 5 ms for each turn.
-        interval = sys.getswitchinterval()
-        request.addfinalizer(lambda: sys.setswitchinterval(interval))
-        sys.setswitchinterval(1e-4)
     if isinstance(target, Gpu) and not target.cuda.is_available():
         if not request.config.getoption("--compile-only"):
             pytest.skip("there is no CUDA GPU here")
@@ -48,6 +42,7 @@ def _fixture(name, targets):
 _every = _fixture("target", TARGETS)
 _cpu = _fixture("cpu", CPU_TARGETS)  # where a failed check raises an exception
 _cuda = _fixture("cuda_target", CUDA_TARGETS)  # where there are blocks and warps
+_simulator = _fixture("simulator", CUDA_TARGETS[:1])
 _gpu = _fixture("gpu", COMPILERS)
 
 

@@ -48,6 +48,19 @@ def aligned(values, offset_bytes=0):
     return Guarded(np.asarray(values), offset_bytes).array
 
 
+class Prepared:
+    """An argument that goes through a `TileCopy`'s `prepare`, once it is on the device."""
+
+    def __init__(self, copy, array):
+        self.copy, self.array = copy, array
+
+
+def on_device(argument, move):
+    if isinstance(argument, Prepared):
+        return argument.copy.prepare(move(argument.array))
+    return move(argument) if isinstance(argument, np.ndarray) else argument
+
+
 class Python:
     """`run(body, count, *args)` calls `body(i, *args)` for each i, and leaves results in `args`."""
 
@@ -131,8 +144,7 @@ class Simulator(Cuda):
 
     def start(self, kernel, grid, block, *args):
         # Given a NumPy array, the simulator would copy it and so lose its offset and strides.
-        arguments = (self.to_device(a) if isinstance(a, np.ndarray) else a for a in args)
-        kernel[grid, block](*arguments)
+        kernel[grid, block](*(on_device(argument, self.to_device) for argument in args))
 
 
 class Gpu(Cuda):
@@ -150,10 +162,10 @@ class Gpu(Cuda):
     def start(self, kernel, grid, block, *args):
         if self.compile_only:
             for arch in ("sm_90a", "sm_100"):
-                ms.inspect(kernel, args, arch=arch)
+                ms.inspect(kernel, tuple(on_device(a, np.asarray) for a in args), arch=arch)
             pytest.skip("compiled, but there is no GPU to run on")
         mirrors = {}
-        kernel[grid, block](*(self._mirror(argument, mirrors) for argument in args))
+        kernel[grid, block](*(on_device(a, lambda x: self._mirror(x, mirrors)) for a in args))
         self.cuda.synchronize()
         for host, device, skipped in mirrors.values():
             if host.flags.writeable:
@@ -161,8 +173,6 @@ class Gpu(Cuda):
 
     def _mirror(self, array, mirrors):
         """A device array with the same alignment, strides and surroundings."""
-        if not isinstance(array, np.ndarray):
-            return array
         host = root_of(array)
         if host.ctypes.data not in mirrors:
             skipped = host.ctypes.data % 256

@@ -9,5 +9,9 @@ class UsageError(TypeError):
     """An operation was given the wrong kind of argument. A compiler re-raises it as its own."""
 
 
+class TooLarge(PolicyError, UsageError):
+    """A size is past a limit, whether that shows on the host or in a kernel."""
+
+
 class LaneError(UsageError, IndexError):
     """A constant lane number lies outside its vector."""

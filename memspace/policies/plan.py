@@ -27,7 +27,7 @@ class Request:
 
     @property
     def writes(self) -> bool:
-        return self.policy_name != "Load"
+        return not self.policy_name.endswith("Load")
 
 
 class Plan:
@@ -51,12 +51,7 @@ class Plan:
         return Caller(name, scalar, request.space.value, request.writes, request.checked)
 
     def admit(self, value: Any) -> None:
-        if getattr(value, "type", None) != self.access_type:
-            given = value.type if hasattr(value, "payload") else "a number"
-            raise self.caller.refuse(
-                f"the value is {given}, and a store never converts: use astype, or the policy's "
-                "access_type to make one."
-            )
+        self.caller.admit_value(value, self.access_type)
 
     def load(self, array: Any, index: Any) -> Any:
         raise NotImplementedError

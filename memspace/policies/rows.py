@@ -81,6 +81,14 @@ class Caller:
             )
             self.check(Rule(array.data.is_in(self.space), ValueError, sentence), at_once=True)
 
+    def admit_value(self, value: Any, wanted: Any) -> None:
+        given = value.type if isinstance(value, Record) else "a number"
+        if given != wanted:
+            raise self.refuse(
+                f"the value is {given}, and a store never converts: use astype, or the policy's "
+                "access_type to make one."
+            )
+
     def check_visible(self, pointer: Pointer) -> None:
         """For instructions that reach global and shared memory alone."""
         if self.space == "generic" and on_gpu():
@@ -132,8 +140,8 @@ class RowSource(Record):
         """Refuse a caller that it does not suit."""
         raise NotImplementedError
 
-    def admit_run(self, caller: Caller, nbytes: int) -> None:
-        """Refuse accesses longer than the runs that are contiguous in it."""
+    def admit_run(self, caller: Caller, nbytes: int, everywhere: bool = True) -> None:
+        """Refuse accesses longer than its contiguous runs, or not aligned `everywhere`."""
         raise NotImplementedError
 
     def row(self, leading: tuple[Number, ...]) -> Row:

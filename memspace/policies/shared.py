@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from ..vector.emit.memory import NewArray
-from ..vector.errors import UsageError
+from ..vector.errors import TooLarge, UsageError
 from ..vector.host_memory import alignment_bytes, packed_shape
 from ..vector.operation import operation
 from ..vector.scalars import as_scalar
@@ -16,7 +16,7 @@ MAX_SHARED_BYTES = 227 * 1024  # the most that any GPU gives a block
 
 def refuse_oversized(nbytes: int, what: str) -> None:
     if nbytes > MAX_SHARED_BYTES:
-        raise UsageError(
+        raise TooLarge(
             f"{what} takes {nbytes} bytes of shared memory, but no GPU gives a block more than "
             f"{MAX_SHARED_BYTES}: use a smaller tile."
         )

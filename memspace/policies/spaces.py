@@ -25,3 +25,4 @@ class FragmentKind(Enum):
     SCALAR = "scalar"  # a thread's own run of scalars
     WMMA_MATRIX = "wmma_matrix"
     MMA_MATRIX = "mma_matrix"
+    TENSOR_MATRIX = "tensor_matrix"

@@ -46,6 +46,7 @@ class Site:
     leading: tuple[Number, ...]
     row: Row
     index: Number
+    begin: Number
     end: Number
     where: Number
     pointer: Pointer
@@ -113,7 +114,7 @@ class VectorPlan(Plan):
             require(CACHE_HINTS[hint].needs, f"cache={hint!r}", "Leave it out.")
         *leading, last = self.caller.coordinates(array, index)
         if isinstance(array, RowSource):
-            array.admit_run(self.caller, self.nbytes)
+            array.admit_run(self.caller, self.nbytes, everywhere=False)
         row = open_row(self.caller, array, tuple(leading))
         length = row.length if self.packing.group_bytes == 1 else row.length & -self.group_lanes
         return tuple(leading), row, last, length
@@ -131,8 +132,8 @@ class VectorPlan(Plan):
         skew = self._skew(index) if self.access_size > 1 else 0
         return row.misalignment(pointer, self.width_bytes) | skew
 
-    def _fits(self, index: Number, end: Number) -> Number:
-        return in_range(index, greater(end - (self.access_size - 1), 0))
+    def _fits(self, index: Number, end: Number, span: int = 0) -> Number:
+        return in_range(index, greater(end - ((span or self.access_size) - 1), 0))
 
     def locate(self, array: Any, index: Any) -> tuple[Pointer, Number, Number]:
         """An exact access: its place, its index in the row and whether it passed its checks."""
@@ -149,7 +150,7 @@ class VectorPlan(Plan):
         contiguous = Rule(
             is_contiguous,
             ValueError,
-            "the last axis is strided, but an exact call needs its scalars contiguous: use "
+            "the last axis is strided or swizzled here, but an exact call needs its scalars contiguous: use "
             ".masked, or a contiguous copy.",
         )
         aligned = Rule(
@@ -162,12 +163,17 @@ class VectorPlan(Plan):
         valid = self.caller.check(*axis_rules(array, leading), in_bounds, contiguous, aligned)
         return pointer, index, valid
 
-    def _site(self, array: Any, index: Any, end: Any, where: Any) -> Site:
+    def site(
+        self, array: Any, index: Any, end: Any, where: Any, begin: Number = 0, span: int = 0
+    ) -> Site:
+        """`begin` masks as `end` does. A `span` asks about that many scalars of such accesses."""
         leading, row, index, length = self._open(array, index)
         end = length if end is None else clamp(self.caller.integer(end, "end"), 0, length)
         where = self.caller.condition(where)
         pointer, is_contiguous = self._run(row, index)
-        is_interior = where & self._fits(index, end) & is_contiguous
+        is_interior = where & self._fits(index, end, span) & is_contiguous
+        if not isinstance(begin, int) or begin:
+            is_interior &= index >= begin
         if self.request.checked:
             for rule in axis_rules(array, leading):
                 is_interior &= rule.holds
@@ -177,7 +183,9 @@ class VectorPlan(Plan):
         else:
             is_aligned = self._misfit(row, pointer, index) == 0
         is_fast = is_interior & is_aligned
-        return Site(array, leading, row, index, end, where, pointer, is_interior, is_fast)
+        return Site(
+            array, leading, row, index, greater(begin, 0), end, where, pointer, is_interior, is_fast
+        )
 
     def _takes_any_alignment(self, row: Row) -> bool:
         # Within one item of a strided array, only an aligned access is known to be contiguous.
@@ -192,7 +200,7 @@ class VectorPlan(Plan):
         """An edge call's lanes, and whether it has any to touch and has passed its checks."""
         low, high = (
             convert(clamp(bound - site.index, 0, self.access_size), int32)
-            for bound in (0, site.end)
+            for bound in (site.begin, site.end)
         )
         whole_items = whole_items_rule(site.row, self.scalar)
         whole_items = whole_items._replace(holds=either(low >= high, whole_items.holds))
@@ -201,7 +209,9 @@ class VectorPlan(Plan):
         window = Window(
             site.row, self.scalar, self.packing, route, site.index - skew, low + shift, high + shift
         )
-        return window, valid & (low < high)
+        # A lone scalar that has missed the fast path is outside the array, or an error.
+        is_lone = self.access_size == 1 and self.nbytes == self._unit_bytes
+        return window, not is_lone and valid & (low < high)
 
     def _read(self, pointer: Pointer, index: Number, where: Number = True) -> Value:
         words = self.packing.to_logical(load(pointer, self.nbytes, self.route, where))
@@ -216,7 +226,7 @@ class VectorPlan(Plan):
         return self._vector(self._read(*self.locate(array, index)))
 
     def load_masked(self, array: Any, index: Any, fill: Any, end: Any, where: Any) -> VectorValue:
-        site = self._site(array, index, end, where)
+        site = self.site(array, index, end, where)
         fill = from_number(fill, self.scalar, f"{self.caller.name}: fill")
         filled = fill.broadcast(self.access_size).words
 
@@ -270,9 +280,12 @@ class VectorPlan(Plan):
         pointer, _, valid = self.locate(array, index)
         self.write(pointer, self.packing.to_stored(value.payload), self.nbytes, self.route, valid)
 
-    def store_masked(self, array: Any, index: Any, value: Any, end: Any, where: Any) -> None:
+    def store_masked(
+        self, array: Any, index: Any, value: Any, end: Any, where: Any, begin: Number = 0
+    ) -> None:
         self.admit(value)
-        site, words = self._site(array, index, end, where), self.packing.to_stored(value.payload)
+        site = self.site(array, index, end, where, begin)
+        words = self.packing.to_stored(value.payload)
 
         def at_edge() -> None:
             unit = "byte" if self.packing.group_bytes == 1 else "word"

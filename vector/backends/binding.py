@@ -41,6 +41,7 @@ OPERATORS: dict[Callable[..., Any], tuple[str, ...]] = {
     },
     **{getattr(operator, name): (f"__{name}__", f"__{to}__") for name, to in _MIRRORED.items()},
     operator.getitem: ("__getitem__", ""),
+    operator.setitem: ("__setitem__", ""),
     operator.neg: ("__neg__",),
     operator.pos: ("__pos__",),
     operator.invert: ("__invert__",),
@@ -243,13 +244,16 @@ class Binding:
         record, anything = self.record, self.types.Any
         if len(OPERATORS[function]) == 1:
             return [(record,)]
+        if function is operator.setitem:
+            return [(record, anything, anything)]
         others = (anything, self.types.Array)  # Numba's own (Any, Array) would be as good a match
         return [(record, record), *((record, x) for x in others), *((x, record) for x in others)]
 
     def operator_signature(self, context: Any, function: Any, args: tuple[Any, ...]) -> Any:
         if not any(isinstance(operand, self.record | self.refused) for operand in args):
             return None
-        if function is operator.getitem and not isinstance(args[0], self.record | self.refused):
+        indexes = function in (operator.getitem, operator.setitem)
+        if indexes and not isinstance(args[0], self.record | self.refused):
             return None
         try:
             result = self.result_type(context, partial(apply_operator, function), args)

@@ -95,9 +95,10 @@ def _lower(emit: Any, lowering: Any, target: Any, variables: Sequence[Any]) -> N
             types.literal(variable) if is_constant else lowering.get_numba_type(variable.name)
         )
         handles.append(None if is_constant else lowering.load_var(variable))
-    result_type = lowering.get_numba_type(target.name)
+    result_type = lowering.get_numba_type(target.name) if target else types.none
     result = BINDING.emit(Mlir(lowering), emit, argument_types, handles, result_type)
-    lowering.store_var(target, result)
+    if target:
+        lowering.store_var(target, result)
 
 
 @extending.lower_builtin(call, CalleeType, types.VarArg(types.Any))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from traceback import walk_stack
@@ -13,6 +14,7 @@ from typing import Any
 from ..emit.threads import WARP_THREADS
 
 _POLL_SECONDS = 0.2
+_NAP_SECONDS = 0.001
 
 
 class _Meeting:
@@ -33,6 +35,14 @@ class SimulatedThread:
         self.index: int = thread.thread_id
         self.block_threads: int = math.prod(thread._manager._block_dim)
         self.state: dict[Hashable, Any] = defaultdict(int)  # this thread's own
+        thread.is_alive = self._is_alive
+
+    def _is_alive(self) -> bool:
+        """The simulator asks this without pause, and would keep Python's lock from the threads."""
+        if time.monotonic() > self._block.get("next_nap", 0):
+            time.sleep(_NAP_SECONDS)
+            self._block["next_nap"] = time.monotonic() + _NAP_SECONDS / 4
+        return threading.Thread.is_alive(self._thread)
 
     @classmethod
     def current(cls) -> SimulatedThread | None:
@@ -58,9 +68,12 @@ class SimulatedThread:
         objects = self._block.get("memspace", {}).copy()
         return [each for key, each in objects.items() if type(key) is tuple and key[0] == "shared"]
 
+    def fail(self, error: Exception) -> None:
+        """Have the launch raise an error from a place that cannot raise one itself."""
+        self._thread.exception = self._thread.exception or (error, None)
+
     def sync_block(self) -> None:
         self._thread.syncthreads()
-        self.state["barriers"] += 1
 
     def meet(self, brought: Any, combine: Callable[[dict[int, Any]], Any]) -> Any:
         """Wait for the whole warp. The last to come runs `combine`, and all get its result."""
@@ -87,8 +100,8 @@ class SimulatedThread:
                 )
             if len(choices := set(brought.values())) > 1:
                 raise ValueError(
-                    f"The threads of a warp gave the indices {sorted(choices)[:2]} for one "
-                    "fragment, but must all give the same: compute it from the warp's number."
+                    f"The threads of a warp gave {sorted(choices)[:2]} for one fragment, but must "
+                    "all give the same index, array and numbers: use the warp's number."
                 )
             return work()
 
@@ -105,10 +118,13 @@ class SimulatedThread:
         frames = (frame for top in sys._current_frames().values() for frame, _ in walk_stack(top))
         polling = next(f for f in frames if f.f_code is self._thread._manager.run.__code__)
         threads = list(polling.f_locals["threads"])
-        if any(thread.exception for thread in threads):
-            return  # the simulator is about to raise that error, which says more
+        # While it lets a barrier's threads go, one by one, the others only look stuck.
+        if polling.f_locals.get("livethreads") == polling.f_locals.get("blockedthreads", ()):
+            return
+        for error, _ in filter(None, (thread.exception for thread in threads)):
+            raise error  # it says more, and the simulator may have missed it
         for thread in threads:
-            stuck = thread.syncthreads_blocked or not thread.is_alive()
+            stuck = thread.syncthreads_blocked or not threading.Thread.is_alive(thread)
             if stuck and thread.thread_id // WARP_THREADS == warp and not meeting.done.is_set():
                 raise ValueError(
                     f"Thread {thread.thread_id} left the kernel or went on to a barrier, but all "

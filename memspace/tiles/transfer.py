@@ -1,0 +1,242 @@
+"""One call of a `TileCopy`: which thread moves which chunk, and by what instruction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..policies.rows import FAR, ArrayRow, Caller, axis_rules, bytes_before
+from ..vector.arch import Needs
+from ..vector.emit import memory
+from ..vector.emit.flow import loop, when
+from ..vector.emit.memory import Array, Pointer, Route
+from ..vector.emit.ptx import ptx
+from ..vector.emit.values import Number, as_value, clamp, convert, greater, in_range, negate, select
+from ..vector.markers import EDGE
+from ..vector.scalars import int64, uint32
+from ..vector.vectors import VectorValue
+from .layouts import floor_divmod
+from .shared_tile import SHARED, SharedTile, TileType
+from .team import vector_plan
+
+ASYNC_NEEDS = Needs(80)
+ASYNC_BYTES = (4, 8, 16)
+_GLOBAL = Route("global")
+_EDGE_BATCH = 4  # the loads that a thread has in flight on a tile that is not interior and aligned
+
+Places = tuple[Number, ...]
+
+
+def chunk_bytes(tile: TileType) -> int:
+    """The widest access that the tile's rows and layout allow."""
+    return math.gcd(tile.shape[-1] * tile.scalar.bits // 8, tile.width_bytes)
+
+
+def _unravel(number: Any, extents: tuple[int, ...]) -> Places:
+    places = []
+    for extent in extents[:0:-1]:
+        number, place = floor_divmod(number, extent)
+        places.append(place)
+    return (number, *places[::-1])
+
+
+@cache
+def _fixed_step(first: int, threads: int, extents: tuple[int, ...]) -> tuple[int, ...] | None:
+    """How far chunk `first + t` lies from chunk `t`, if that is the same for all threads."""
+    numbers = np.arange(threads)
+    steps = np.subtract(_unravel(numbers + first, extents), _unravel(numbers, extents))
+    return tuple(steps[:, 0].tolist()) if (steps == steps[:, :1]).all() else None
+
+
+class Transfer:
+    def __init__(
+        self,
+        caller: Caller,
+        array: Array,
+        index: Any,
+        tile: SharedTile,
+        threads: int,
+        thread: Number,
+    ) -> None:
+        self.caller, self.array, self.tile, self.threads, self.thread = (
+            caller,
+            array,
+            tile,
+            threads,
+            thread,
+        )
+        self.shape, self.scalar = tile.type.shape, caller.scalar
+        self.nbytes = chunk_bytes(tile.type)
+        self.lanes = self.nbytes * 8 // self.scalar.bits
+        self.grid = (*self.shape[:-1], self.shape[-1] // self.lanes)
+        self.index = caller.coordinates(array, index)
+        if len(self.index) < len(self.shape):
+            raise caller.refuse(
+                f"the array has {len(self.index)} axes, but the tile {len(self.shape)}."
+            )
+        outer_axes = len(self.index) - len(self.shape)
+        self.outer, self.origin = self.index[:outer_axes], self.index[outer_axes:]
+        self.valid = caller.check(*axis_rules(array, self.outer))
+
+        row = ArrayRow(array, self.index[:-1], caller)
+        self.corner = row.start + bytes_before(self.index[-1], self.scalar)
+        self.extents = (*array.shape[outer_axes:-1], row.length)
+        self.stride_bytes = array.stride_bytes[outer_axes:-1]
+        misfit = self.corner.misalignment(self.nbytes) | self.index[-1] * self.scalar.bits & 7
+        for stride in self.stride_bytes:
+            misfit |= stride & self.nbytes - 1
+        self.is_aligned = self.valid & row.is_contiguous & (misfit == 0)
+        self.is_whole = self.is_aligned
+        for start, span, extent in zip(self.origin, self.shape, self.extents, strict=True):
+            self.is_whole &= in_range(start, greater(extent - (span - 1), 0))
+
+    def _places(self, chunk: Number) -> Places:
+        *rows, column = (convert(x, int64) for x in _unravel(convert(chunk, uint32), self.grid))
+        return (*rows, column * self.lanes)
+
+    def _distance(self, places: Places) -> Number:
+        rows = zip(places, self.stride_bytes, strict=False)
+        return sum(row * stride for row, stride in rows) + bytes_before(places[-1], self.scalar)
+
+    def _whole_chunks(self) -> Iterator[tuple[Pointer, Pointer, Number]]:
+        """This thread's chunks: in the array, in the tile, and whether there is one."""
+        count, own = math.prod(self.grid), self._places(self.thread)
+        for first in range(0, count, self.threads):
+            exists = first + self.threads <= count or self.thread + first < count
+            step = _fixed_step(first, self.threads, self.grid) if exists is True else None
+            places = own if step else self._places(self.thread + first)
+            step = (*step[:-1], step[-1] * self.lanes) if step else (0,) * len(places)
+            source = self.corner + self._distance(places) + self._distance(step)
+            yield source, self.tile.pointer(places, step), exists
+
+    def _for_edge_chunks(
+        self, batch: int, move: Callable[[list[tuple[Places, Number]]], None]
+    ) -> None:
+        """`move` takes a few chunks at a time: their places, and whether each exists."""
+        count = math.prod(self.grid)
+        batch = min(batch, -(-count // self.threads))
+
+        def step(number: Number, state: None) -> None:
+            chunks = [
+                (convert(number, int64) * batch + k) * self.threads + self.thread
+                for k in range(batch)
+            ]
+            is_even = count % (batch * self.threads) == 0
+            move([(self._places(chunk), is_even or chunk < count) for chunk in chunks])
+
+        loop(0, -(-count // (batch * self.threads)), step)
+
+    def _in_array(self, places: Places) -> tuple[Places, Number]:
+        """A chunk's index in the array, and whether its row is there."""
+        index = tuple(
+            clamp(start, -FAR, FAR) + x for start, x in zip(self.origin, places, strict=True)
+        )
+        has_row = True
+        for place, extent in zip(index[:-1], self.extents, strict=False):
+            has_row &= in_range(place, extent)
+        return (*self.outer, *index), has_row
+
+    def _start_async(
+        self, source: Pointer, target: Pointer, where: Number, size: Number = None
+    ) -> None:
+        name = (
+            "cp.async.cg.shared.global.L2::128B"
+            if self.nbytes == 16
+            else "cp.async.ca.shared.global"
+        )
+        ending = ";" if size is None else f", {{3}}; {EDGE}\n"
+        sizes = [self.nbytes] + ([] if size is None else [as_value(size, uint32)])
+        text = name + " [{0}], [{1}], {2}" + ending
+        ptx(text, target.operand("shared"), source.operand("global"), *sizes, where=where)
+
+    def load(self, fill: Any, is_async: bool, where: Number = True) -> None:
+        """Start filling the tile. Only `cp.async` leaves anything to wait for."""
+        plan = vector_plan(
+            "TileCopy's Load", self.scalar, self.lanes, self.caller.checked, "global"
+        )
+
+        def whole() -> None:
+            chunks = list(self._whole_chunks())
+            if is_async:
+                for chunk in chunks:
+                    self._start_async(*chunk)
+                return
+            loaded = [
+                memory.load(source, self.nbytes, _GLOBAL, exists) for source, _, exists in chunks
+            ]
+            for words, (_, target, exists) in zip(loaded, chunks, strict=True):
+                memory.store(target, words, self.nbytes, SHARED, exists)
+
+        def zero_filled(chunks: list[tuple[Places, Number]]) -> None:
+            for places, exists in chunks:
+                index, has_row = self._in_array(places)
+                left = clamp(
+                    bytes_before(self.extents[-1] - index[-1], self.scalar), 0, self.nbytes
+                )
+                source = self.corner + self._distance(places)
+                self._start_async(
+                    source, self.tile.pointer(places), exists, select(has_row, left, 0)
+                )
+
+        def masked(chunks: list[tuple[Places, Number]]) -> None:
+            sites = [(self._in_array(places), exists) for places, exists in chunks]
+            loaded = [
+                plan.load_masked(self.array, at, fill, None, row & exists)
+                for (at, row), exists in sites
+            ]
+            for vector, (places, exists) in zip(loaded, chunks, strict=True):
+                memory.store(self.tile.pointer(places), vector.payload, self.nbytes, SHARED, exists)
+
+        is_edge = where & self.valid & negate(self.is_whole)
+        when(where & self.is_whole, whole)
+        if is_async and is_zero(fill):
+            can_fill = self.is_aligned & (self.origin[-1] >= 0)
+            when(is_edge & can_fill, lambda: self._for_edge_chunks(1, zero_filled))
+            is_edge &= negate(can_fill)
+        when(is_edge, lambda: self._for_edge_chunks(1 if is_async else _EDGE_BATCH, masked))
+
+    def store(self, where: Number = True) -> None:
+        plan = vector_plan(
+            "TileCopy's Store", self.scalar, self.lanes, self.caller.checked, "global"
+        )
+
+        def whole() -> None:
+            for target, source, exists in self._whole_chunks():
+                memory.store(
+                    target,
+                    memory.load(source, self.nbytes, SHARED, exists),
+                    self.nbytes,
+                    _GLOBAL,
+                    exists,
+                )
+
+        def masked(chunks: list[tuple[Places, Number]]) -> None:
+            for places, exists in chunks:
+                index, has_row = self._in_array(places)
+                words = memory.load(self.tile.pointer(places), self.nbytes, SHARED, exists)
+                plan.store_masked(
+                    self.array, index, VectorValue(plan.access_type, words), None, has_row & exists
+                )
+
+        when(where & self.is_whole, whole)
+        when(where & self.valid & negate(self.is_whole), lambda: self._for_edge_chunks(1, masked))
+
+    def tma_index(self, lowest: int) -> tuple[list[Number], Number]:
+        """The index as TMA counts it, and whether TMA takes it."""
+        *leading, column = self.index
+        fits = self.valid & ((column * self.scalar.bits & 127) == 0)
+        for place in self.index:
+            fits &= (place >= lowest) & (place < 2**31)
+        return [
+            *leading,
+            bytes_before(column, self.scalar) if self.scalar.bits < 8 else column,
+        ], fits
+
+
+def is_zero(fill: Any) -> bool:
+    """The hardware fills only with zeros, and only a constant integer is known to be one."""
+    return isinstance(fill, int) and fill == 0

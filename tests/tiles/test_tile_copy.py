@@ -1,0 +1,253 @@
+import numpy as np
+import pytest
+from numba import cuda
+from reference import array_of, codes_of, holder, random_array
+from targets import Guarded, Prepared
+
+import memspace as ms
+
+METHODS = ["registers", "cp.async", "tma"]
+# (scalar, shape, threads, layout)
+SHAPES = {
+    "halves": (ms.float16, (16, 64), 32, ms.swizzled((16, 64), ms.float16)),
+    "swizzle-64": (ms.int32, (8, 16), 15, ms.swizzled((8, 16), ms.int32)),
+    "nibbles": (ms.int4, (8, 64), 32, ms.swizzled((8, 64), ms.int4)),
+    "cube": (ms.float64, (2, 3, 6), 8, None),
+    "line": (ms.uint8, (48,), 4, None),
+    "padded": (ms.float32, (5, 6), 65, ms.row_major((5, 6), 1)),
+    "bytes": (ms.uint8, (3, 7), 4, None),
+}
+CASES = [(name, method) for name in SHAPES for method in METHODS]
+CASES = [
+    case
+    for case in CASES
+    if case not in {("padded", "tma"), ("bytes", "tma"), ("bytes", "cp.async")}
+]
+
+
+def arrays_and_origins(scalar, shape):
+    """Arrays with one more axis than the tile, and tiles inside, across and outside them."""
+    lanes = 128 // scalar.bits
+    step, row_items = (
+        max(8 // scalar.bits, 1),
+        -(-shape[-1] // lanes) * 32 * 8 // max(scalar.bits, 8),
+    )
+    origins = [
+        (0, 0),
+        (1, lanes),
+        (2, 3 * step),
+        (-1, -lanes),
+        (shape[0] + 1, lanes * 2),
+        (0, 2**40),
+    ]
+    origins = np.array([(row,) * (len(shape) - 1) + (column,) for row, column in origins])
+    outer = (2, *(n + 3 for n in shape[:-1]))
+    for pitch, columns in (
+        (row_items, np.s_[:-1]),
+        (row_items + 1, np.s_[:]),
+        (2 * row_items, np.s_[::2]),
+    ):
+        guarded = Guarded(random_array((*outer, pitch), holder(scalar)))
+        yield guarded, guarded.array[..., columns], origins
+
+
+def window(codes, origin, shape):
+    """The index of a tile's scalars that lie in an array, and which of the tile's those are."""
+    index = np.indices(shape) + origin.reshape(-1, *[1] * len(shape))
+    inside = ((index >= 0) & (index < np.reshape(codes.shape, (-1, *[1] * len(shape))))).all(axis=0)
+    return tuple(index[:, inside]), inside
+
+
+def helpers(cuda_target, scalar, shape):
+    """Device functions for a tile of any rank: an array's index, and a flat number's in the tile."""
+    a, b, c = (*shape, 1, 1)[:3]
+    return map(cuda_target.device, {
+        1: (lambda o, k: (1, o[k, 0]), lambda n: (n,)),
+        2: (lambda o, k: (1, o[k, 0], o[k, 1]), lambda n: (n // b, n % b)),
+        3: (lambda o, k: (1, o[k, 0], o[k, 1], o[k, 2]), lambda n: (n // (b * c), n // c % b, n % c)),
+    }[len(shape)])  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "name, method, fill", [(*case, 0) for case in CASES] + [("cube", m, 3) for m in METHODS]
+)
+def test_load(cuda_target, name, method, fill):
+    scalar, shape, threads, layout = SHAPES[name]
+    copy, count = ms.TileCopy(scalar, shape, threads, layout, method), int(np.prod(shape))
+    step = max(8 // scalar.bits, 1)
+    peek, bits = ms.Load(scalar, step), getattr(ms, f"uint{max(scalar.bits, 8)}")
+    index_of, place_of = helpers(cuda_target, scalar, shape)
+
+    def kernel(array, origins, out):
+        tile = copy.tile()
+        for k in range(len(origins)):
+            copy.load(array, index_of(origins, k), tile, fill)
+            for n in range(cuda.threadIdx.x, count // step, threads):
+                out[k, n] = peek(tile, place_of(n * step)).view(bits)[0]
+
+    for _, array, origins in arrays_and_origins(scalar, shape):
+        out = np.zeros((len(origins), count // step), bits.name)
+        cuda_target.launch(kernel, 1, threads, Prepared(copy, array), origins, out)
+        codes = codes_of(array[1], scalar.bits)
+        for origin, got in zip(origins, codes_of(out, scalar.bits), strict=True):
+            expected = np.full(shape, np.float64(fill).view(np.uint64), codes.dtype)
+            index, inside = window(codes, origin, shape)
+            expected[inside] = codes[index]
+            assert (got == expected.ravel()).all(), (array.strides, origin)
+
+
+@pytest.mark.parametrize("name, method", [case for case in CASES if case[1] != "cp.async"])
+def test_store(cuda_target, name, method):
+    scalar, shape, threads, layout = SHAPES[name]
+    copy, count = ms.TileCopy(scalar, shape, threads, layout, method), int(np.prod(shape))
+    step = max(8 // scalar.bits, 1)
+    poke, unit = ms.Store(scalar, step), ms.Vector(f"uint{max(scalar.bits, 8)}", 1)
+    index_of, place_of = helpers(cuda_target, scalar, shape)
+
+    def kernel(array, origins, values):
+        tile = copy.tile()
+        for k in range(len(origins)):
+            for n in range(cuda.threadIdx.x, count // step, threads):
+                poke(tile, place_of(n * step), unit(values[k, n]).view(scalar))
+            copy.store(array, index_of(origins, k), tile)
+
+    for guarded, array, origins in arrays_and_origins(scalar, shape):
+        values = random_array((len(origins), count // step), unit.scalar.name, 1)
+        before, codes = guarded.array.copy(), codes_of(array[1], scalar.bits)
+        for origin, tile in zip(origins, codes_of(values, scalar.bits), strict=True):
+            index, inside = window(codes, origin, shape)
+            codes[index] = tile.reshape(shape)[inside]
+        original = array[1].copy()
+        cuda_target.launch(kernel, 1, threads, Prepared(copy, array), origins, values)
+        assert array[1].tobytes() == array_of(codes, scalar.bits).tobytes(), array.strides
+        array[1] = original
+        assert guarded.array.tobytes() == before.tobytes()
+        guarded.assert_intact()
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("stages", [2, 4])
+def test_a_pipeline_gives_the_tiles_in_order(cuda_target, method, stages):
+    rows = ms.TileCopy(ms.int32, (8, 32), 32, ms.swizzled((8, 32), ms.int32), method)
+    line = ms.TileCopy(ms.uint8, 32, 32)
+    pipeline = ms.Pipeline(rows, line, stages=stages)
+
+    def kernel(matrix, vector, out):
+        odd = ms.shared_array(3, ms.uint8)  # so that the tiles would not be aligned by chance
+        odd[cuda.threadIdx.x % 3] = 0
+        ring, thread = pipeline.open(), cuda.threadIdx.x
+        for step in range(1 - stages, len(out)):
+            if step >= 0:
+                tile, run = ring.wait()
+                out[step, thread] = tile[step % 8, thread] * 1000 + run[thread] + odd[step % 3]
+                run[thread] = 0xFF  # the next fill must overwrite this, past the edge too
+            ahead = step + stages - 1
+            if ahead < len(out):
+                ring.fetch(matrix, (0, ahead * 32), vector, ahead * 32)
+
+    matrix = Guarded(np.arange(8 * 300, dtype=np.int32).reshape(8, 300)).array
+    vector, out = Guarded(random_array(290, np.uint8)).array, np.zeros((11, 32), np.int64)
+    cuda_target.launch(kernel, 1, 32, Prepared(rows, matrix), vector, out)
+    padded = np.pad(matrix, ((0, 0), (0, 52))).reshape(8, 11, 32)[np.arange(11) % 8, np.arange(11)]
+    assert (out == padded * 1000 + np.pad(vector, (0, 62)).reshape(11, 32)).all()
+
+
+LINE = ms.TileCopy(ms.int32, 8, 2)
+RING, BY_TMA = ms.Pipeline(LINE, stages=2), ms.TileCopy(ms.int32, 8, 2, method="tma")
+
+
+def reads_a_stage_before_its_wait(array):
+    ring = RING.open()
+    ring.fetch(array, 0)
+    ring.fetch(array, 8)
+    stale = ring.wait()
+    ring.wait()
+    ring.fetch(array, 0)
+    array[0] = stale[0]
+
+
+def fetches_too_far_ahead(array):
+    ring = RING.open()
+    for _ in range(3):
+        ring.fetch(array, 0)
+
+
+@pytest.mark.parametrize(
+    "kernel, error, complaint",
+    [
+        (reads_a_stage_before_its_wait, ValueError, "being refilled"),
+        (fetches_too_far_ahead, ValueError, "all 2 stages are in use"),
+        (lambda array: RING.open().wait(), ValueError, "nothing has been fetched"),
+        (lambda array: RING.open().fetch(array), ms.UsageError, "an array and an index"),
+        (lambda array: BY_TMA.load(array, 0, BY_TMA.tile()), ms.UsageError, "copy.prepare"),
+        (lambda array: LINE.load(array, 0, array), ms.UsageError, "use copy.tile"),
+        (
+            lambda array: BY_TMA.load((array, np.empty((7, 0), np.uint8)), 0, BY_TMA.tile()),
+            ValueError,
+            "another TileCopy",
+        ),
+    ],
+)
+def test_misuse_shows_in_the_simulator(simulator, kernel, error, complaint):
+    with pytest.raises(error, match=complaint):
+        simulator.launch(kernel, 1, 2, np.zeros(16, np.int32))
+
+
+@pytest.mark.parametrize(
+    "build, complaint",
+    [
+        (lambda: ms.TileCopy(ms.int4, (4, 3), 32), "share a byte"),
+        (lambda: ms.TileCopy(ms.int8, (4, 6), 32, method="cp.async"), "4, 8 or 16"),
+        (lambda: ms.TileCopy(ms.int8, (4, 16), 32, ms.row_major((16, 4))), "agree"),
+        (lambda: ms.TileCopy(ms.int8, (128, 128), 2), "more threads"),
+        (lambda: ms.TileCopy(ms.int8, (300, 16), 32, method="tma"), "up to 256"),
+        (
+            lambda: ms.TileCopy(ms.int8, (8, 256), 32, ms.swizzled((8, 256), ms.int8), "tma"),
+            "32, 64",
+        ),
+        (lambda: ms.Pipeline(LINE, stages=1), "from 2 to 8"),
+        (lambda: ms.Pipeline(LINE, ms.TileCopy(ms.int8, 16, 4)), "one block"),
+        (lambda: ms.Pipeline(ms.TileCopy(ms.float32, (128, 128), 256), stages=4), "no GPU gives"),
+    ],
+)
+def test_refused_when_built(build, complaint):
+    with pytest.raises(ms.PolicyError, match=complaint):
+        build()
+
+
+def round_trip(copy):
+    def kernel(source, out):
+        tile = copy.tile()
+        copy.load(source, (cuda.blockIdx.x * 32, 0), tile)
+        copy.store(out, (cuda.blockIdx.x * 32, 0), tile)
+
+    array = copy.prepare(np.zeros((1, 1), np.float32))
+    return kernel, (array, array)
+
+
+@pytest.mark.parametrize(
+    "method, arch, said, instruction",
+    [
+        (None, "sm_75", "16-byte cp.async from sm_80, else loads", "LDG.E.128"),
+        (None, "sm_80", "16-byte cp.async", "LDGSTS.E.BYPASS.LTC128B.128"),
+        ("registers", "sm_100", "16-byte loads", "LDG.E.128"),
+        ("tma", "sm_90", "TMA", "UTMALDG"),
+        ("tma", "sm_100", "TMA", "UTMASTG"),
+    ],
+)
+def test_the_repr_and_the_report_say_which_access(compiler, method, arch, said, instruction):
+    copy = ms.TileCopy(ms.float32, (32, 32), 128, method=method)
+    kernel, arguments = round_trip(copy)
+    report = ms.inspect(compiler.jit(kernel), arguments, arch=arch)
+    assert said in repr(copy) and report.local_bytes == 0
+    assert any(instruction in access.instruction for access in report.accesses)
+    assert {access.nbytes for access in report.accesses if not access.edge} <= {16, None}
+
+
+@pytest.mark.parametrize(
+    "method, arch, needed", [("cp.async", "sm_75", "sm_80"), ("tma", "sm_89", "sm_90")]
+)
+def test_a_method_is_gated_by_architecture(compiler, method, arch, needed):
+    kernel, arguments = round_trip(ms.TileCopy(ms.float32, (32, 32), 128, method=method))
+    with pytest.raises(Exception, match=f"not available on {arch}: it needs {needed}"):
+        ms.inspect(compiler.jit(kernel), arguments, arch=arch)
