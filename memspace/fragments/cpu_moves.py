@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ..policies.rows import RowSource
 from ..vector.conversions import from_number
 from ..vector.emit import memory
 from ..vector.emit.flow import when
@@ -26,8 +27,9 @@ class CpuMover:
     where: Number = True
 
     def _once(self, work: Callable[[], Any], *agreed: Any) -> Any:
-        placement = self.placement
-        return once_per_warp(work, *placement.coordinates, self.end, self.where, *agreed)
+        array, coordinates = self.placement.array, self.placement.coordinates
+        start = array.payload if isinstance(array, RowSource) else array.data
+        return once_per_warp(work, *coordinates, self.end, self.where, start.address, *agreed)
 
     def _for_elements(self, matrix: Matrix, move: Callable[[Value, Pointer, Value], None]) -> None:
         """`move(number, pointer, column)` for each element, or the nearest one inside the array.

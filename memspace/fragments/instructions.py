@@ -94,3 +94,46 @@ NATIVE_SMS = {
     "and": range(80, 91),
     "fp8": (89, 120, 121),
 }
+
+# Blackwell's tensor memory: 128 lanes of 32-bit columns. A whole family of chips has it, but the
+# shift belongs to each chip's own target.
+_TENSOR_SMS = (100, 103, 107, 110)
+TENSOR_NEEDS = Needs(only=tuple(f"sm_{sm}{suffix}" for sm in _TENSOR_SMS for suffix in "af"))
+TENSOR_SHIFT_NEEDS = Needs(only=tuple(f"sm_{sm}a" for sm in _TENSOR_SMS))
+TENSOR_LANES = 128
+TENSOR_COLUMNS = (32, 64, 128, 256, 512)
+TENSOR_SHIFT_COLUMNS = 8
+
+
+@dataclass(frozen=True)
+class TensorShape:
+    """The cells that one repeat of `tcgen05.ld` or `tcgen05.st` moves.
+
+    Each bit of a thread's number, and then of a register's, is a step of (lanes, columns).
+    """
+
+    lanes: int
+    columns: int
+    thread_steps: tuple[tuple[int, int], ...]
+    register_steps: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.lanes}x{self.columns * 32}b"
+
+    @property
+    def registers(self) -> int:
+        return 1 << len(self.register_steps)
+
+
+_EIGHT_LANES = ((1, 0), (2, 0), (4, 0))
+TENSOR_SHAPES = {
+    shape.name: shape
+    for shape in (
+        TensorShape(32, 1, (*_EIGHT_LANES, (8, 0), (16, 0))),
+        TensorShape(16, 2, ((8, 0), (0, 1), *_EIGHT_LANES)),
+        TensorShape(16, 4, ((0, 1), (0, 2), *_EIGHT_LANES), ((8, 0),)),
+        TensorShape(16, 8, ((0, 2), (0, 4), *_EIGHT_LANES), ((0, 1), (8, 0))),
+    )
+}
+MAX_TENSOR_REGISTERS = 128

@@ -12,10 +12,10 @@ from ..vector.emit.builder import on_gpu, require
 from ..vector.emit.flow import when
 from ..vector.emit.memory import in_own_space
 from ..vector.emit.values import Number, Value, clamp
-from ..vector.errors import PolicyError
 from .cpu_moves import CpuMover
 from .instructions import Instruction
 from .placement import Footprint, Placement, as_stored, check_whole_warp
+from .requests import refuse_bad_request
 from .values import FragmentType, FragmentValue
 
 _FAR_WORDS = 2**56  # beyond any array, and still safe to count in scalars
@@ -55,14 +55,8 @@ class MatrixPlan(Plan):
             "only accumulators can be stored: store the result of ms.mma.": (
                 request.writes and fragment.role != "acc"
             ),
-            "fragments are in global or shared memory: use one of those.": (
+            "it is in global or shared memory: for tensor memory, use ms.TensorFragment.": (
                 request.space is MemorySpace.TENSOR
-            ),
-            f"the fragment fixes access_size at {self.access_size}: leave it out.": (
-                request.access_size not in (None, self.access_size)
-            ),
-            "cache, max_bytes and packing are for vectors: leave them out.": (
-                request.cache or request.max_bytes != 16 or request.packing != "low_first"
             ),
             "scalars of less than a byte run along k: use a('row') and b('col').": (
                 fragment.scalar.bits < 8 and (self.transposed or fragment.role == "acc")
@@ -76,9 +70,7 @@ class MatrixPlan(Plan):
                 and (shape.stride > 0 or request.writes)
             ),
         }
-        for complaint, applies in complaints.items():
-            if applies:
-                raise PolicyError(f"{self.caller.name}: {complaint}")
+        refuse_bad_request(self.caller.name, request, self.access_size, complaints)
 
     def __str__(self) -> str:
         shape = self.footprint

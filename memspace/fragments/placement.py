@@ -141,7 +141,7 @@ class Placement:
                 misfit == 0,
                 ValueError,
                 f"the tile at column {{}} is misaligned: it must start on {shape.start_bytes} "
-                "bytes, whatever the array's offset and pitch. Align it, or use ms.Mma and .masked.",
+                "bytes, whatever the array's offset and pitch. Or use ms.Mma and .masked.",
                 column,
             ),
         ]

@@ -42,6 +42,7 @@ class FragmentValue(Elementwise):
         for other in operands:
             if isinstance(other, FragmentValue) and replace(other.type, scalar=own.scalar) != own:
                 raise UsageError(f"A {own} and a {other.type} do not hold the same elements.")
+        payload: Any
         if on_gpu():
             lanes = [x.contents if isinstance(x, FragmentValue) else x for x in operands]
             result = function(0, *lanes)

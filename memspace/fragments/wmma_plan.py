@@ -40,7 +40,7 @@ class WmmaPlan(MatrixPlan):
     def _gpu_store(self, placement: Placement, value: FragmentValue, space: str) -> None:
         wmma.store(self._opcode(space), value, placement, space)
 
-    def _refuse_masked(self, *arguments: Any) -> Any:
+    def _refuse_masked(self, *arguments: Any, **keywords: Any) -> Any:
         raise self.caller.refuse("WMMA moves whole tiles: for edges use ms.Mma, or pad the array.")
 
     load_masked = store_masked = _refuse_masked

@@ -41,15 +41,15 @@ MMA_CASES = [Case(ms.Mma, row, sums) for row in _OLDEST_MMA_ROWS for sums in row
 CASES = WMMA_CASES + MMA_CASES
 
 
-def sweep(targets, cases, on_slow_cpus=None):
+def sweep(targets, cases, only=None):
     """Each case on each target. On the CPU most cases share their code, so njit, which is slow to
-    compile, and the simulator, which is slow to run, may take only those named."""
+    compile, and the simulator, which is slow to run, may take `only` those named."""
 
     def applies(target, case):
-        is_slow = target.name in ("njit", "simulator")
-        return not is_slow or on_slow_cpus is None or str(case) in on_slow_cpus[target.name]
+        return target.name not in only or str(case) in only[target.name]
 
-    assert {name for names in (on_slow_cpus or {}).values() for name in names} <= {*map(str, cases)}
+    only = only or {}
+    assert {name for names in only.values() for name in names} <= {*map(str, cases)}
     params = [
         pytest.param(t, case, id=f"{t.name}-{case}", marks=[pytest.mark.gpu] * (t in COMPILERS))
         for t in targets
@@ -113,9 +113,13 @@ def copier(target):
 
     def copy(lane, source, destination):
         cuda.syncthreads()
-        for row in range(lane, source.shape[0], 32):
-            for column in range(source.shape[1]):
+        row, column = 0, lane
+        while row < source.shape[0]:  # a loop that compilers do not spend time unrolling
+            if column < source.shape[1]:
                 destination[row, column] = source[row, column]
+                column += 32
+            else:
+                row, column = row + 1, lane
         cuda.syncthreads()
 
     return target.device(copy)

@@ -1,7 +1,5 @@
 """Products of every row of the tables, against NumPy's."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
 from numba.core.runtime import _nrt_python, rtsys
@@ -13,6 +11,7 @@ from memspace.vector.arch import Arch, compiling_for
 from .matrices import (
     CASES,
     MMA_CASES,
+    WMMA_CASES,
     Window,
     copier,
     hamming,
@@ -92,7 +91,7 @@ def through_shared(target, body, arrays):
     TARGETS,
     CASES,
     {
-        "njit": ("Wmma-float16-m8n32k16-float16", "Mma-int4-int32", "Mma-bin1-int32"),
+        "njit": ("Wmma-float16-m8n32k16-float16", *map(str, MMA_CASES)),
         "simulator": ("Wmma-uint8-m32n8k16-int32", "Mma-bfloat16-float32", "Mma-bin1-int32"),
     },
 )
@@ -105,20 +104,34 @@ def test_products_in_shared_memory(target, case):
     check_products(target, case, (1, 2, 2), "shared", staged=True)
 
 
-@sweep(COMPILERS, [case for case in CASES if "float16" in str(case) and "n32" not in str(case)][3:])
+@sweep(COMPILERS, [WMMA_CASES[0], MMA_CASES[0]])
 @pytest.mark.parametrize("staged", [False, True], ids=["global", "shared"])
 def test_a_generic_space_is_inferred(target, case, staged):
     check_products(target, case, (1, 1, 1), "generic", staged)
 
 
-@sweep(COMPILERS, [case for case in MMA_CASES if case.row.needs.sm < 80])
-@pytest.mark.parametrize("sm", [75, 80, 100])
-def test_the_forms_of_other_architectures(target, case, sm):
+# Where an architecture multiplies otherwise than Hopper does.
+OTHER_FORMS = {
+    f"sm_{sm}-{case}": (sm, case)
+    for case in MMA_CASES
+    for sm, differs in [
+        (75, case.row.needs.sm == 75),
+        (80, case.scalar.bits < 8),
+        (89, case.row.needs.sm == 89),
+        (100, case.scalar is ms.bin1),
+    ]
+    if differs
+}
+
+
+@sweep(COMPILERS, OTHER_FORMS)
+def test_the_forms_of_other_architectures(target, case):
     """Hopper runs the instructions that these choose, so their lane layouts are tested there."""
     if not target.compile_only and target.cuda.get_current_device().compute_capability < (9, 0):
         pytest.skip("this GPU may lack another architecture's instructions")
-    with nullcontext() if target.compile_only else compiling_for(Arch(sm)):
-        check_products(target, case, (2, 1, 2), "shared", staged=True)
+    sm, case = OTHER_FORMS[case]
+    with compiling_for(Arch(sm)):
+        check_products(target, case, (2, 1, 2), "global")
 
 
 @pytest.mark.parametrize("family", [ms.Wmma, ms.Mma])
