@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import subprocess
+import sys
+import types
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -13,8 +15,8 @@ from typing import Any
 import torch
 from harness import GIB, gigabytes_per_second
 
-PEERS = Path(__file__).parent / "peers"
-BUILD = Path(__file__).parents[1] / "build" / "peers"
+ROOT = Path(__file__).parents[1]
+PEERS, BUILD = ROOT / "benchmarks" / "peers", ROOT / "build" / "peers"
 LIMIT = "CUDA C++ copy"
 
 
@@ -56,6 +58,16 @@ def bound(cuda: Any, launcher: Callable[..., object], *args: Any) -> Callable[[]
         return cuda.as_cuda_array(tensor.view(bits) if is_foreign else tensor, sync=False)
 
     return partial(launcher, *(converted(a) if torch.is_tensor(a) else a for a in args))
+
+
+@cache
+def example(cuda: Any, name: str) -> types.ModuleType:
+    """An example's module, with its one import of `cuda` changed to this compiler's."""
+    path, module = ROOT / "examples" / f"{name}.py", types.ModuleType(name)
+    import_line = f"from {cuda.__name__.removesuffix('.cuda')} import cuda"
+    source = path.read_text().replace("from numba import cuda", import_line)
+    exec(compile(source, path, "exec"), vars(sys.modules.setdefault(name, module)))
+    return sys.modules[name]
 
 
 @cache

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensor_layouts import Layout, Swizzle, compose
 
+from .compilers import usable_compiler
 from .fragments.products import mma, mma_xor
 from .fragments.shapes import Mma, Wmma
 from .fragments.tensor_memory import TensorMemory
@@ -27,6 +28,7 @@ from .tiles.collectives import (
 from .tiles.layouts import row_major, swizzled
 from .tiles.pipeline import Pipeline
 from .tiles.shared_tile import shared_tile
+from .tiles.sweep import sweep
 from .tiles.tile_copy import TileCopy
 from .tiles.tuning_table import BlockConfig, tuned
 from .vector.elementwise import fma, maximum, minimum, where

@@ -15,12 +15,16 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from . import testing
+from .compilers import CUDA_MODULES
 from .inspection import Report, inspect, inspect_ptx
 from .inspection.api import DEFAULT_ARCH, GPU_COMPILERS, choose_compiler, compiler_module
 from .inspection.records import OPS, SPACES
 from .inspection.specimens import specimen
 from .inspection.text import printable
 from .policies.policy import Load, Store
+from .tiles import tuning_table
+from .tiles.sweep import tune_copy
+from .vector.static import whole_number
 
 EXIT_MISS, EXIT_USAGE = 1, 2
 LISTINGS = ("llvm", "ptx", "sass", "assembly")
@@ -171,10 +175,40 @@ def run_support(options: argparse.Namespace) -> int:
     return 0
 
 
+def add_tune_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=tuning_table.active_path(),
+        help=f"the table to update (default: ${tuning_table.PATH_VARIABLE}, or the installed one)",
+    )
+    parser.add_argument("--compiler", choices=GPU_COMPILERS)
+    parser.add_argument("--mebibytes", type=int, default=512, help="of each array that is copied")
+
+
+def run_tune(options: argparse.Namespace) -> int:
+    path = options.output
+    table = tuning_table.TuningTable.read(path if path.exists() else tuning_table.SHIPPED_PATH)
+    if not os.access(path.resolve().parent, os.W_OK):
+        raise UsageError(f"cannot write in {path.parent}: give --output a file somewhere else.")
+    array_bytes = whole_number("--mebibytes", options.mebibytes) << 20
+    cuda = importlib.import_module(CUDA_MODULES[choose_compiler(None, options.compiler)])
+    if not cuda.is_available():
+        raise UsageError("tune times kernels on a GPU, and there is none here.")
+    for scalar_bytes in tuning_table.SCALAR_BYTES:
+        row = tune_copy(cuda, scalar_bytes, array_bytes)
+        print(f"{scalar_bytes}-byte scalars: {row.config}, {row.gigabytes_per_second:,} GB/s")
+        table = table.with_rows([row])
+    table.write(path)
+    print(f"Wrote {path}.")
+    return 0
+
+
 COMMANDS = {
     "inspect": Command("report a kernel's memory accesses", run_inspect, add_inspect_arguments),
     "explain": Command("show a policy's plan and code", run_explain, add_explain_arguments),
     "support": Command("print what each architecture supports", run_support),
+    "tune": Command("measure the block policies' defaults on this GPU", run_tune, add_tune_arguments),
 }
 
 

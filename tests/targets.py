@@ -159,6 +159,10 @@ class Gpu(Cuda):
     def cuda(self):
         return pytest.importorskip(f"{self.package}.cuda")
 
+    @property
+    def compute_capability(self):
+        return self.cuda.get_current_device().compute_capability
+
     def start(self, kernel, grid, block, *args):
         if self.compile_only:
             for arch in ("sm_90a", "sm_100"):

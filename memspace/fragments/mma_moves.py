@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from ..vector.emit import memory
 from ..vector.emit.builder import on_gpu
+from ..vector.emit.flow import loop
 from ..vector.emit.memory import Pointer, Route
 from ..vector.emit.ptx import ptx
 from ..vector.emit.threads import lane_index
-from ..vector.emit.values import Number, Value, as_value, clamp, concat, in_range
+from ..vector.emit.values import Number, Value, as_value, clamp, concat, in_range, select
 from ..vector.lanes import Lanes, gather
 from ..vector.scalars import int64, uint32
 from .instructions import STMATRIX_NEEDS
 from .placement import Placement
 from .values import CELL_MAJOR, FragmentType
+
+# A scalar or a byte, and how many of its lanes lie inside the array.
+EdgeRun = tuple[Pointer, Number]
 
 
 def has_matrix_moves(fragment: FragmentType, transposed: bool) -> bool:
@@ -69,16 +74,29 @@ class Mover:
         lanes = 1 if self.transposed else self.fragment.cell_lanes
         return lanes, [self.placement.pointer(*place, step) for place, step in self._runs(lanes)]
 
-    def _edge_runs(self, end: Number | None) -> tuple[int, list[tuple[Pointer, Number]]]:
-        """Each scalar or byte, and how many of its lanes lie inside the array."""
-        lanes, runs = max(8 // self.fragment.scalar.bits, 1), []
+    def _for_edge_bands(
+        self, contents: Lanes, end: Number | None, move: Callable[[Lanes, list[EdgeRun]], Lanes]
+    ) -> Value:
+        """`band = move(band, runs)` for each 8 rows of the fragment, in a loop to keep code short.
+
+        The lanes rotate through the loop's state, since indexing them would spill.
+        """
+        fragment, bands = self.fragment, self.fragment.major // CELL_MAJOR
+        lanes, band_lanes = max(8 // fragment.scalar.bits, 1), contents.count // bands
         (rows, columns), origin = self.placement.extents(end), self.placement.origin
-        for place, step in self._runs(lanes):
-            row, column = (origin[axis] + place[axis] + step[axis] for axis in (0, 1))
-            inside = in_range(row, rows) & in_range(column, columns)
-            count = inside if lanes == 1 else inside.to(int64) * clamp(columns - column, 0, lanes)
-            runs.append((self.placement.scalar_pointer(row, column), count))
-        return lanes, runs
+
+        def step(band: Value, words: Value) -> Value:
+            runs, down = [], self._stored(band.to(int64) * CELL_MAJOR, 0)
+            for place, across in islice(self._runs(lanes), band_lanes // lanes):
+                row, column = (origin[k] + place[k] + down[k] + across[k] for k in (0, 1))
+                inside = in_range(row, rows) & in_range(column, columns)
+                count = inside if lanes == 1 else inside.to(int64) * clamp(columns - column, 0, lanes)
+                runs.append((self.placement.scalar_pointer(row, column), count))
+            held = contents.with_words(words)
+            moved = move(gather([held], range(band_lanes)), runs)
+            return gather([held, moved], range(band_lanes, band_lanes + held.count)).words
+
+        return loop(0, bands, step, contents.words)
 
     def load(self) -> Value:
         scalar = self.fragment.scalar
@@ -108,19 +126,27 @@ class Mover:
 
     def load_edge(self, fill: Lanes, end: Number | None) -> Value:
         scalar, route = self.fragment.scalar, Route(self.space, edge=True)
-        lanes, runs = self._edge_runs(end)
-        filled, units = fill.broadcast(lanes).words, []
-        for pointer, count in runs:
-            words = memory.load(pointer, scalar.code.bits // 8, route, count != 0)
-            mask = (
-                -count.to(uint32)
-                if lanes == 1
-                else (1 << as_value(count * scalar.bits, uint32)) - 1
-            )
-            units.append(Lanes(scalar.code, 1, words & mask | filled & ~mask).codes)
-        return Lanes.of(concat(units)).words
+
+        def move(band: Lanes, runs: list[EdgeRun]) -> Lanes:
+            filled, units = band.words[0], []
+            for pointer, count in runs:
+                words = memory.load(pointer, scalar.code.bits // 8, route, count != 0)
+                if scalar.bits < 8:
+                    mask = (1 << as_value(count * scalar.bits, uint32)) - 1
+                    words = words & mask | filled & ~mask
+                else:
+                    words = select(count, words, fill.words)
+                units.append(Lanes(scalar.code, 1, words).codes)
+            return band.with_words(Lanes.of(concat(units)).words)
+
+        return self._for_edge_bands(fill.broadcast(self.fragment.thread_lanes), end, move)
 
     def store_edge(self, contents: Lanes, end: Number | None) -> None:
         route, nbytes = Route(self.space, edge=True), contents.scalar.bits // 8
-        for k, (pointer, inside) in enumerate(self._edge_runs(end)[1]):
-            memory.store(pointer, contents.get(k).words, nbytes, route, inside)
+
+        def move(band: Lanes, runs: list[EdgeRun]) -> Lanes:
+            for k, (pointer, inside) in enumerate(runs):
+                memory.store(pointer, band.get(k).words, nbytes, route, inside)
+            return band
+
+        self._for_edge_bands(contents, end, move)

@@ -17,7 +17,7 @@ from .ptx import Module, parse_ptx
 from .ptx_memory import ptx_movement
 from .records import Binary, Findings, InspectionError, Parameter
 from .report import Report
-from .requirements import mlir_problem, numba_cuda_problem
+from ..compilers import mlir_problem, numba_cuda_problem
 from .signatures import TypeSystem, describe_pointer, leaves
 from .sources import read_sources
 from .toolkit import assemble, require_target

@@ -8,11 +8,12 @@ from typing import Any
 from ..vector.arithmetic import arithmetic
 from ..vector.conversions import as_number, read, widen
 from ..vector.emit import memory, threads
-from ..vector.emit.builder import builder
+from ..vector.emit.builder import builder, on_gpu
 from ..vector.emit.flow import loop, when
 from ..vector.emit.memory import Pointer
+from ..vector.emit.ptx import ptx
 from ..vector.emit.threads import WARP_THREADS, block_threads, lane_index, thread_index
-from ..vector.emit.values import Number, Value, as_value, convert, lesser, select
+from ..vector.emit.values import Number, Value, as_value, concat, convert, lesser, select
 from ..vector.errors import UsageError
 from ..vector.lanes import Lanes
 from ..vector.operation import operation
@@ -21,6 +22,7 @@ from ..vector.vectors import VectorValue, is_integer
 from .shared_tile import SHARED
 
 _MAX_WARPS = 32
+_PTX_REDUCTIONS = {"+": "add", "minimum": "min", "maximum": "max"}
 
 
 def _lanes(operand: Any) -> Lanes:
@@ -65,8 +67,18 @@ def sync_warp() -> None:
     threads.sync_warp(_members())
 
 
+def _has_reduction(lanes: Lanes) -> bool:
+    """One instruction that gives every lane the result."""
+    return on_gpu(80) and lanes.scalar in (int32, uint32)
+
+
 def _across_warp(name: str, lanes: Lanes) -> Lanes:
     """The result in lane 0: each lane takes in the one 16 above it, then 8, and so on."""
+    if _has_reduction(lanes):
+        kind = "s32" if lanes.scalar.is_signed else "u32"
+        text = f"redux.sync.{_PTX_REDUCTIONS[name]}.{kind} {{out}}, {{0}}, {{1}};"
+        words = [ptx(text, lanes.words[k], _members(), lanes=1) for k in range(lanes.count)]
+        return lanes.with_words(concat(words))
     lane, count = lane_index(), _warp_threads()
     for distance in (16, 8, 4, 2, 1):
         exists = lane + distance < count
@@ -76,7 +88,8 @@ def _across_warp(name: str, lanes: Lanes) -> Lanes:
 
 
 def _in_warp(name: str, lanes: Lanes) -> Lanes:
-    return _from_lane(_across_warp(name, lanes), 0)
+    result = _across_warp(name, lanes)
+    return result if _has_reduction(lanes) else _from_lane(result, 0)
 
 
 def _in_block(name: str, lanes: Lanes) -> Lanes:

@@ -36,9 +36,10 @@ class Staging:
         is_warp = group_threads < threads
         model = cls(Pointer(None), group_threads, thread_bytes, is_warp)
         group_bytes = model._position(group_threads * thread_bytes)
-        data = Pointer(
-            builder().shared_memory(threads // group_threads * group_bytes, _BANK_ROW_BYTES)
-        )
+        # Every use starts with a barrier of the group, so calls of one shape can take turns.
+        name = f"memspace_staging_{threads}_{group_threads}_{thread_bytes}"
+        nbytes = threads // group_threads * group_bytes
+        data = Pointer(builder().shared_memory(nbytes, _BANK_ROW_BYTES, name))
         start = floor_divmod(thread, group_threads)[0] * group_bytes if is_warp else 0
         return cls(data + start, group_threads, thread_bytes, is_warp)
 

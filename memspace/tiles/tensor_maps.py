@@ -15,6 +15,7 @@ from ..vector.emit.ptx import ptx
 from ..vector.emit.values import Number, Value, as_value, concat
 from ..vector.errors import PolicyError
 from ..vector.scalars import int32
+from .driver import call_driver
 from .layouts import CHUNK_BYTES, row_major, swizzled
 from .shared_tile import TileType, tile_type
 
@@ -46,12 +47,6 @@ def swizzle_bytes(tile: TileType) -> int:
     )
 
 
-def _succeeded(answer: tuple[Any, ...]) -> Any:
-    if answer[0]:
-        raise RuntimeError(f"Describing an array to TMA failed: {answer[0].name}.")
-    return answer[-1]
-
-
 def encode(tile: TileType, interface: dict[str, Any]) -> bytes | None:
     """The tensor map of an array, from its CUDA interface, unless TMA cannot address it."""
     from cuda.bindings import driver
@@ -69,7 +64,8 @@ def encode(tile: TileType, interface: dict[str, Any]) -> bytes | None:
     outer = (1,) * (len(shape) - len(tile.shape))
     box = (*outer, *tile.shape[:-1], tile.shape[-1] * tile.scalar.bits // 8 // unit_bytes)
     span = swizzle_bytes(tile)
-    description = driver.cuTensorMapEncodeTiled(
+    tensor_map = call_driver(
+        "cuTensorMapEncodeTiled",
         getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{unit_bytes * 8}"),
         len(shape),
         address,
@@ -84,7 +80,6 @@ def encode(tile: TileType, interface: dict[str, Any]) -> bytes | None:
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
-    tensor_map = _succeeded(description)
     return ctypes.string_at(tensor_map.getPtr(), _MAP_BYTES)
 
 
@@ -95,12 +90,10 @@ class DeviceMap:
     """
 
     def __init__(self, contents: bytes | None, signature: int) -> None:
-        from cuda.bindings import driver
-
-        memory = _succeeded(driver.cuMemAlloc(_MAP_BYTES))
-        weakref.finalize(self, driver.cuMemFree, memory)
-        _succeeded(driver.cuMemcpyHtoD(memory, contents or bytes(_MAP_BYTES), _MAP_BYTES))
-        _succeeded(driver.cuStreamSynchronize(0))  # the launch may be on any stream
+        memory = call_driver("cuMemAlloc", _MAP_BYTES)
+        weakref.finalize(self, call_driver, "cuMemFree", memory).atexit = False
+        call_driver("cuMemcpyHtoD", memory, contents or bytes(_MAP_BYTES), _MAP_BYTES)
+        call_driver("cuStreamSynchronize", 0)  # the launch may be on any stream
         self.__cuda_array_interface__ = {
             "data": (int(memory), False),
             "shape": (signature, 1 + bool(contents)),

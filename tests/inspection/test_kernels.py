@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from inspection.samples import cuda_of, each_compiler, everyday_kernels, line_of
 
-from memspace.inspection import InspectionError, inspect, requirements
+from memspace import compilers
+from memspace.inspection import InspectionError, inspect
 from memspace.inspection.isolation import replaced
 from memspace.inspection.llvm import read_llvm
 
@@ -263,7 +264,7 @@ def test_device_functions_and_unknown_gpus_are_refused(compiler):
 
 def test_numpy_2_5_gets_one_sentence(monkeypatch):
     kernel = cuda_of("numba-cuda").jit(copy)
-    assert requirements.numba_cuda_problem() is None
+    assert compilers.numba_cuda_problem() is None
     monkeypatch.setattr(np, "__version__", "2.5.0rc1")
     with pytest.raises(InspectionError, match=r"under NumPy 2\.5\.0rc1: install 'numpy<2\.5'"):
         inspect(kernel, "int8[:], int8[:]")

@@ -61,11 +61,17 @@ def window(codes, origin, shape):
 def helpers(cuda_target, scalar, shape):
     """Device functions for a tile of any rank: an array's index, and a flat number's in the tile."""
     a, b, c = (*shape, 1, 1)[:3]
-    return map(cuda_target.device, {
-        1: (lambda o, k: (1, o[k, 0]), lambda n: (n,)),
-        2: (lambda o, k: (1, o[k, 0], o[k, 1]), lambda n: (n // b, n % b)),
-        3: (lambda o, k: (1, o[k, 0], o[k, 1], o[k, 2]), lambda n: (n // (b * c), n // c % b, n % c)),
-    }[len(shape)])  # fmt: skip
+    index_of = [
+        lambda origins, k: (1, origins[k, 0]),
+        lambda origins, k: (1, origins[k, 0], origins[k, 1]),
+        lambda origins, k: (1, origins[k, 0], origins[k, 1], origins[k, 2]),
+    ]
+    place_of = [
+        lambda n: (n,),
+        lambda n: (n // b, n % b),
+        lambda n: (n // (b * c), n // c % b, n % c),
+    ]
+    return (cuda_target.device(by_rank[len(shape) - 1]) for by_rank in (index_of, place_of))
 
 
 @pytest.mark.parametrize(

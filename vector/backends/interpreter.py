@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 from numba import vectorize
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 from numpy.lib.array_utils import byte_bounds
 
@@ -40,6 +41,7 @@ def _divide(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return left / right if left.dtype.kind == "f" else (left - np.fmod(left, right)) // right
 
 
+@global_compiler_lock  # or each of the simulator's threads would compile its own
 @cache
 def _fused_multiply_add() -> np.ufunc:
     """NumPy has none."""
@@ -204,7 +206,7 @@ class Interpreter(CpuBuilder):
     def allocate(self, nbytes: int) -> Place:
         return Place.of(np.empty(nbytes, np.uint8))
 
-    def shared_memory(self, nbytes: int, align_bytes: int) -> Place:
+    def shared_memory(self, nbytes: int, align_bytes: int, name: str = "") -> Place:
         def create() -> Place:
             memory = aligned_empty(nbytes, np.uint8, align_bytes)
             memory[:] = _UNWRITTEN_BYTE
@@ -214,7 +216,7 @@ class Interpreter(CpuBuilder):
         if thread is None:
             return create()
         caller = user_frame()
-        return thread.of_block(("shared", caller.f_code, caller.f_lasti, nbytes), create)
+        return thread.of_block(("shared", name or (caller.f_code, caller.f_lasti), nbytes), create)
 
     def simulated_thread(self) -> SimulatedThread | None:
         return SimulatedThread.current()

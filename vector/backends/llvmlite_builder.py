@@ -233,7 +233,7 @@ class Njit(Llvmlite, CpuBuilder):
         if edge:
             _make_volatile(access)
 
-    def shared_memory(self, nbytes: int, align_bytes: int) -> Handle:
+    def shared_memory(self, nbytes: int, align_bytes: int, name: str = "") -> Handle:
         owner = self.context.nrt.meminfo_alloc_aligned(self.code, _LONG(nbytes), align_bytes)
         self._allocations.append(owner)
         return self._owned(self.context.nrt.meminfo_data(self.code, owner), owner)
@@ -338,9 +338,10 @@ class NumbaCuda(Nvvm, Llvmlite):
         in_space = self.code.bitcast(variable, _BYTE.as_pointer(variable.addrspace))
         return self.code.addrspacecast(in_space, _BYTE_POINTER)
 
-    def shared_memory(self, nbytes: int, align_bytes: int) -> Handle:
-        name = self.code.module.get_unique_name("memspace_shared").replace(".", "_")
-        variable = self._global(name, nbytes, "shared", align_bytes)
+    def shared_memory(self, nbytes: int, align_bytes: int, name: str = "") -> Handle:
+        module = self.code.module
+        label = name or module.get_unique_name("memspace_shared").replace(".", "_")
+        variable = module.globals.get(label) or self._global(label, nbytes, "shared", align_bytes)
         variable.linkage = "internal"
         return self._generic(variable)
 

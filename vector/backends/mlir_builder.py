@@ -163,8 +163,8 @@ class Mlir(Nvvm):
         )
         return self._pointer_in(llvm.mlir_addressof(llvm.PointerType.get(number), name), "generic")
 
-    def shared_memory(self, nbytes: int, align_bytes: int) -> Handle:
-        name = f"memspace_shared_{next(_serial_numbers)}"
+    def shared_memory(self, nbytes: int, align_bytes: int, name: str = "") -> Handle:
+        name = name or f"memspace_shared_{next(_serial_numbers)}"
         return self._global(name, nbytes, "shared", alignment=align_bytes)
 
     def global_memory(self, name: str, contents: bytes) -> Handle:

@@ -61,8 +61,8 @@ class Builder(Protocol):
 
     def store(self, pointer: Handle, handle: Handle, space: str, edge: bool) -> None: ...
 
-    def shared_memory(self, nbytes: int, align_bytes: int) -> Handle:
-        """A pointer to memory that the block shares, one allocation for each place in the code."""
+    def shared_memory(self, nbytes: int, align_bytes: int, name: str = "") -> Handle:
+        """Memory that the block shares: one allocation for a name, or for a place in the code."""
 
 
 class CpuBuilder(Builder, Protocol):

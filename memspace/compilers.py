@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from importlib import metadata
 
 import numpy as np
@@ -30,3 +31,18 @@ def mlir_problem() -> str | None:
     if installed_version("numba-cuda-mlir") is None:
         return "numba-cuda-mlir is not installed: install memspace[mlir]."
     return None
+
+
+PROBLEMS = {"numba-cuda": numba_cuda_problem, "numba-cuda-mlir": mlir_problem}
+CUDA_MODULES = {"numba-cuda": "numba.cuda", "numba-cuda-mlir": "numba_cuda_mlir.cuda"}
+
+
+def usable_compiler() -> str | None:
+    """The first of "numba-cuda" and "numba-cuda-mlir" that can compile here. Imports neither.
+
+    If there is none only because numba-cuda is broken, a warning says why.
+    """
+    name = next((name for name, problem in PROBLEMS.items() if problem() is None), None)
+    if name is None and installed_version("numba-cuda"):
+        warnings.warn(str(numba_cuda_problem()), stacklevel=2)
+    return name

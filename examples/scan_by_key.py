@@ -1,0 +1,106 @@
+"""Running sums that start again wherever the key changes, in one pass over memory.
+
+Each block publishes its tile's last sum, and looks back over those of the tiles before it
+(Merrill and Garland's decoupled look-back).
+"""
+
+from functools import cache
+
+import numpy as np
+from numba import cuda
+
+import memspace as ms
+
+# By the bytes of a key and of a value. Other sizes take what is tuned for a copy.
+CONFIGS = {(4, 4): ms.BlockConfig(128, 16, "warp_transpose")}
+# A tile's status: nothing yet; the sum of its own values; or the sum that the next tile needs.
+EMPTY, PARTIAL, COMPLETE = 0, 1, 2
+
+
+@cache
+def scan_kernels(key, value, config):
+    threads, items, _ = config
+    load_keys, load_values = ms.BlockLoad(key, *config), ms.BlockLoad(value, *config)
+    store, load_key = ms.BlockStore(value, *config), ms.Load(key, 1, "global")
+    # A status and its sum travel in one access, so no fence is needed between them.
+    read = ms.Load(value, 2, "global", cache="relaxed.gpu")
+    publish = ms.Store(value, 2, "global", cache="relaxed.gpu")
+    State, number, warps, last = read.access_type, value.dtype.type, threads // 32, items - 1
+    warps_and_tile = warps + 1
+
+    @cuda.jit(device=True)
+    def look_back(states, tile, lane):
+        """The sum that runs into a tile. A warp examines 32 tiles at a time."""
+        carried, nearest = number(0), tile - 1
+        while True:
+            state = read.masked(states, (nearest - lane) * 2, fill=COMPLETE)
+            stop = ms.warp_min(np.int32(lane * 4 + np.int32(state[0]) if state[0] != PARTIAL else 129))
+            if stop % 4 == EMPTY:
+                continue
+            carried = number(carried + ms.warp_sum(state[1] if lane <= stop // 4 else number(0)))
+            if stop % 4 == COMPLETE:
+                return carried
+            nearest -= 32
+
+    @cuda.jit
+    def scan(keys, values, out, states):
+        tile, thread = cuda.blockIdx.x, cuda.threadIdx.x
+        first, warp, lane = tile * store.tile_size, thread // 32, thread % 32
+        before = load_key.masked(keys, max(first + thread * items - 1, 0))
+        own_keys = load_keys(keys, first)
+        sums = load_values(values, first)
+        starts = own_keys != ms.concat(before, own_keys[:last])
+
+        total, restarts = number(0), starts.any()
+        for k in range(items):
+            total = sums[k] if starts[k] else number(total + sums[k])
+        for doubling in range(5):
+            distance = 1 << doubling
+            lower_total, lower_restarts = ms.shuffle(total, lane - distance), ms.shuffle(restarts, lane - distance)
+            if lane >= distance and not restarts:
+                total, restarts = number(total + lower_total), lower_restarts != 0
+
+        ends = ms.shared_array((warps_and_tile, 2), value)
+        if lane == 31:
+            ends[warp, 0], ends[warp, 1] = restarts, total
+        cuda.syncthreads()
+        if warp == 0:
+            own, is_complete = number(0), tile == 0
+            for w in range(warps):
+                own = ends[w, 1] if ends[w, 0] else number(own + ends[w, 1])
+                is_complete = is_complete or ends[w, 0] != 0
+            publish.masked(states, tile * 2, State(COMPLETE if is_complete else PARTIAL, own), where=lane == 0)
+            carried = look_back(states, tile, lane) if tile else number(0)
+            if lane == 0:
+                ends[warps, 1] = carried
+                publish.masked(states, tile * 2, State(COMPLETE, number(carried + own)), where=not is_complete)
+        cuda.syncthreads()
+
+        running = ends[warps, 1]
+        for w in range(warp):
+            running = ends[w, 1] if ends[w, 0] else number(running + ends[w, 1])
+        lower_total, lower_restarts = ms.shuffle(total, lane - 1), ms.shuffle(restarts, lane - 1)
+        if lane:
+            running = lower_total if lower_restarts else number(running + lower_total)
+        for k in range(items):
+            running = sums[k] if starts[k] else number(running + sums[k])
+            sums = sums.replace(k, running)
+        store(out, first, sums)
+
+    @cuda.jit
+    def reset(states):
+        publish.masked(states, cuda.grid(1) * 2, State.fill(EMPTY))
+
+    return reset, scan
+
+
+def scan_by_key(keys, values, out, states=None, config=None):
+    """`states` is scratch space, two values for each tile. Values have 32 or 64 bits."""
+    key, value = (ms.Vector(array.dtype, 1).scalar for array in (keys, values))
+    sizes = keys.dtype.itemsize, values.dtype.itemsize
+    config = config or CONFIGS.get(sizes) or ms.tuned(f"uint{8 * max(sizes)}")
+    tiles = -(-len(keys) // (config.threads * config.items))
+    states = cuda.device_array(2 * tiles, values.dtype) if states is None else states
+    reset, scan = scan_kernels(key, value, config)
+    reset[-(-tiles // 64), 64](states)
+    scan[tiles, config.threads](keys, values, out, states)

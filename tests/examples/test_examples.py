@@ -1,0 +1,182 @@
+"""Each example against NumPy, on sizes that are no multiple of its tile."""
+
+import os
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+from reference import array_of, codes_of, holder, random_array
+from targets import EXAMPLES
+
+import memspace as ms
+
+BF16 = ml_dtypes.bfloat16
+
+
+def normal(shape, dtype, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def signed(codes):
+    return (codes.astype(np.int64) ^ 8) - 8
+
+
+@pytest.mark.parametrize("environment", [{}, {"NUMBA_CPU_NAME": "generic"}], ids=str)
+def test_quickstart(environment):
+    command = [sys.executable, EXAMPLES / "quickstart.py"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    assert "NumPy agrees" in done.stdout and "LDG.E.128" in done.stdout, done.stderr
+
+
+def test_dequantize(cuda_target):
+    packed, scales = random_array(651, np.uint8), normal(11, np.float16)
+    out = np.zeros(1301, np.float16)
+    cuda_target.example("dequantize_int4").dequantize(packed, scales, out)
+    exact = signed(codes_of(packed, 4)[:1301]) * scales.repeat(128)[:1301].astype(float)
+    assert (out == exact.astype(np.float16)).all()
+
+
+def test_gemv(cuda_target):
+    codes, groups, x = random_array((7, 2112), np.uint8), normal((7, 33, 2), BF16), normal(4224, BF16, 1)
+    y = np.zeros(7, BF16)
+    arrays = (array.view(np.uint16) for array in (groups.reshape(7, -1), x, y))
+    cuda_target.example("gemv_int4").gemv(codes, *arrays)
+    scales, offsets = groups.astype(float).repeat(128, axis=1).transpose(2, 0, 1)
+    expected = ((codes_of(codes, 4) - 8.0) * scales + offsets) @ x.astype(float)
+    np.testing.assert_allclose(y.astype(float), expected, rtol=2**-8, atol=0.01)
+
+
+@pytest.mark.parametrize("length", [1, 777])
+def test_rmsnorm(cuda_target, length):
+    x, weight, out = normal((3, length), BF16), normal(length, BF16, 1), np.zeros((3, length), BF16)
+    cuda_target.example("rmsnorm").rmsnorm(*(array.view(np.uint16) for array in (x, weight, out)))
+    x = x.astype(float)
+    expected = x / np.sqrt((x * x).mean(axis=1, keepdims=True) + 1e-6) * weight.astype(float)
+    np.testing.assert_allclose(out.astype(float), expected, rtol=1.01 * 2**-8)
+
+
+@pytest.mark.parametrize("scalar", [ms.int4, ms.float8_e4m3fn], ids=str)
+def test_quantize(cuda_target, scalar):
+    x = normal((3, 523), np.float16) * np.array([[1], [0], [90]], np.float16)
+    codes, scales = np.full((3, -(-523 * scalar.bits // 8)), 255, np.uint8), np.zeros(3, np.float32)
+    cuda_target.example("quantize_rows").quantize(x, scalar, codes, scales)
+    largest = abs(x).max(axis=1).astype(np.float32)
+    assert (scales == np.where(largest > 0, largest / np.float32(scalar.max), 1)).all()
+    scaled = x.astype(np.float32) / scales[:, None]
+    if scalar is ms.int4:
+        assert (signed(codes_of(codes, 4)) == np.pad(np.rint(scaled), ((0, 0), (0, 1)))).all()
+    else:
+        assert (codes == scaled.astype(ml_dtypes.float8_e4m3fn).view(np.uint8)).all()
+
+
+def test_sepia(cuda_target):
+    image, out = random_array((3, 101, 3), np.uint8), np.zeros((3, 101, 3), np.uint8)
+    cuda_target.example("rgb_filter").sepia(image, out)
+    mix = np.float32([[0.393, 0.769, 0.189], [0.349, 0.686, 0.168], [0.272, 0.534, 0.131]])
+    r, g, b = np.moveaxis(image[..., None, :] * mix, -1, 0)
+    assert (out == np.rint(r + g + b).clip(0, 255)).all()
+
+
+@pytest.mark.parametrize(
+    "scalar, shape",
+    [(ms.uint8, (131, 37)), (ms.float16, (136, 72)), (ms.int4, (35, 21)), (ms.bin1, (43, 19)), (ms.float64, (33, 35))],
+    ids=str,
+)
+def test_transpose(cuda_target, scalar, shape):
+    if cuda_target.name != "simulator":
+        shape = (shape[0] * 9, shape[1] * 13)
+
+    def packed(codes):
+        padding = -codes.shape[1] % max(8 // scalar.bits, 1)
+        return array_of(np.pad(codes, ((0, 0), (0, padding))), scalar.bits, holder(scalar))
+
+    codes = random_array(shape, f"uint{max(scalar.bits, 8)}") >> max(8 - scalar.bits, 0)
+    out = np.zeros_like(packed(codes.T))
+    cuda_target.example("transpose").transpose(packed(codes), out, scalar, threads=64)
+    assert out.tobytes() == packed(codes.T).tobytes()
+
+
+@pytest.mark.parametrize("shape", [(19, 68), (3, 67)])
+def test_stencil(cuda_target, shape):
+    if cuda_target.name != "simulator":
+        shape = (shape[0] * 7, shape[1] * 5)
+    grid, out = normal(shape, np.float32), np.zeros(shape, np.float32)
+    cuda_target.example("stencil").laplacian(grid, out)
+    p = np.pad(grid, 1)
+    assert (out == p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, :-2] + p[1:-1, 2:] - 4 * grid).all()
+
+
+@pytest.mark.parametrize("key, value", [(np.int32, np.int32), (np.uint8, np.float64)])
+def test_scan_by_key(cuda_target, key, value):
+    is_small = cuda_target.name == "simulator"
+    lengths = [1, 2, 70, 1, 420, 3, 30] if is_small else [1, 2, 9000, 1, 3_000_001, *range(1, 900)]
+    keys = np.repeat(np.arange(len(lengths)) % 3, lengths).astype(key)
+    values = np.random.default_rng(0).integers(-99, 99, len(keys)).astype(value)
+    out, config = np.zeros_like(values), ms.BlockConfig(64, 2, "vectorize") if is_small else None
+    cuda_target.example("scan_by_key").scan_by_key(keys, values, out, config=config)
+    segments = np.split(values, np.cumsum(lengths)[:-1])
+    assert (out == np.concatenate([segment.cumsum() for segment in segments])).all()
+
+
+@pytest.mark.parametrize("scalar", [ms.float16, ms.int4, ms.bin1], ids=str)
+@pytest.mark.parametrize("tiling, row_bytes", [("small", 208), ("small", 70), ("hopper", 1040), ("tma", 1040)])
+def test_gemm(cuda_target, scalar, tiling, row_bytes):
+    example, is_small = cuda_target.example("gemm"), cuda_target.name == "simulator"
+    if tiling != "small" and (is_small or cuda_target.compute_capability < (9, 0)):
+        pytest.skip("this tiling needs Hopper's shared memory")
+    hopper = example.HOPPER[scalar]
+    tiling = {"small": example.SMALL, "hopper": hopper._replace(method=None), "tma": hopper._replace(method="tma")}[tiling]
+    m, n = (35, 67) if is_small else (1100, 264 + row_bytes % 4)
+    if scalar is ms.float16:
+        a, b, bias = (normal(s, np.float16, k) for k, s in enumerate([(m, row_bytes // 2), (n, row_bytes // 2), n]))
+        exact = a.astype(float) @ b.astype(float).T
+    else:
+        a, b = (random_array((rows, row_bytes), np.uint8, rows) for rows in (m, n))
+        bias = -(random_array(n, np.uint8).astype(np.int32))
+        x, y = (codes_of(array, scalar.bits).astype(float) for array in (a, b))
+        exact = x @ (1 - y).T + (1 - x) @ y.T if scalar is ms.bin1 else signed(x) @ signed(y).T
+    arrays = [cuda_target.cuda.to_device(array) for array in (a, b, bias, np.zeros((m, n), bias.dtype))]
+    example.gemm(*arrays, scalar, tiling)()
+    tolerance = 2e-3 * (scalar is ms.float16)
+    np.testing.assert_allclose(arrays[-1].copy_to_host(), np.maximum(exact + bias, 0), tolerance, tolerance)
+
+
+def test_hamming_search(cuda_target):
+    counts = (5, 70) if cuda_target.name == "simulator" else (75, 9001)
+    queries, codes = (random_array((count, 80), np.uint8, count) for count in counts)
+    queries[0], codes[-1], codes[3] = 0, queries[1], codes[2]
+    indices, distances = cuda_target.example("hamming_search").search(queries, codes)
+    every = np.bitwise_count(queries[:, None] ^ codes).sum(axis=2)
+    assert (indices == every.argmin(axis=1)).all() and (distances == every.min(axis=1)).all()
+
+
+KERNELS = {
+    "dequantize_int4": (lambda m: m.dequantize_kernel, "uint8[::1], float16[::1], float16[::1]"),
+    "gemv_int4": (lambda m: m.gemv_kernel, "uint8[:, ::1], uint16[:, ::1], uint16[::1], uint16[::1]"),
+    "rmsnorm": (lambda m: m.rmsnorm_kernel, "uint16[:, ::1], uint16[::1], float32, uint16[:, ::1]"),
+    "quantize_rows": (lambda m: m.quantize_kernel(ms.int4), "float16[:, ::1], uint8[:, ::1], float32[::1]"),
+    "rgb_filter": (lambda m: m.sepia_kernel, "uint8[:, ::1], uint8[:, ::1]"),
+    "stencil": (lambda m: m.laplacian_kernel, "float32[:, ::1], float32[:, ::1]"),
+    "transpose": (
+        lambda m: m.transpose_kernel(ms.uint8, False, m.TILES[8], 256)[0],
+        "uint8[:, ::1], uint8[:, ::1], int64",
+    ),
+    "scan_by_key": (
+        lambda m: m.scan_kernels(ms.int32, ms.int32, m.CONFIGS[4, 4])[1],
+        "int32[::1], int32[::1], int32[::1], int32[::1]",
+    ),
+    "gemm": (
+        lambda m: m.gemm_kernel(ms.float16, m.SMALL)[0],
+        "float16[:, ::1], float16[:, ::1], float16[::1], float16[:, ::1], int64",
+    ),
+    "hamming_search": (lambda m: m.search_kernel, "uint8[:, ::1], uint8[:, ::1], int64[::1]"),
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_no_local_memory_and_no_float64(compiler, name):
+    kernel, signature = KERNELS[name]
+    report = ms.inspect(kernel(compiler.example(name)), signature)
+    assert report.local_bytes == 0 and ".f64" not in report.ptx
