@@ -2,7 +2,7 @@
 
 from wrapt import register_post_import_hook
 
-from .backends import numba_registration  # noqa: F401
+from .backends import cache_keys, numba_registration  # noqa: F401
 
 
 def _register_with_mlir(compiler: object) -> None:
