@@ -19,6 +19,7 @@ class Tiling(NamedTuple):
     depth_bytes: int  # of each row of a stage
     step_bytes: int  # of those, for one `ms.mma`
     stages: int
+    blocks: int = 1  # that share a multiprocessor
     method: str | None = None
 
 
@@ -37,7 +38,9 @@ def gemm_kernel(scalar, tiling, checked=True):
     warps_across = columns // warp_columns
     threads, ahead = 32 * warps_across * rows // warp_rows, tiling.stages - 1
     copies = [
-        ms.TileCopy(scalar, shape, threads, ms.swizzled(shape, scalar), tiling.method, checked=checked)
+        ms.TileCopy(
+            scalar, shape, threads, ms.swizzled(shape, scalar), tiling.method, checked=checked
+        )
         for shape in ((rows, depth), (columns, depth))
     ]
     pipeline = ms.Pipeline(*copies, stages=tiling.stages)
@@ -50,11 +53,11 @@ def gemm_kernel(scalar, tiling, checked=True):
     store = ms.Store(result, space="global", fragment=tile.acc("row"), checked=checked)
     multiply = ms.mma_xor if scalar is ms.bin1 else ms.mma
 
-    @cuda.jit
+    @cuda.jit(launch_bounds=(threads, tiling.blocks))
     def kernel(a, b, bias, out, steps):
         top = (cuda.blockIdx.y * ROWS_TOGETHER + cuda.blockIdx.x % ROWS_TOGETHER) * rows
         left = cuda.blockIdx.x // ROWS_TOGETHER * columns
-        if top >= len(out):
+        if top >= out.shape[0]:
             return
         warp = (cuda.threadIdx.x & threads - 1) // 32
         row, column = warp // warps_across * warp_rows, warp % warps_across * warp_columns
@@ -77,7 +80,9 @@ def gemm_kernel(scalar, tiling, checked=True):
 def gemm(a, b, bias, out, scalar, tiling=SMALL, checked=True):
     """A launch to call. `a` is [m, k] and `b` [n, k]; the rest are float16, or else int32."""
     kernel, (copy_a, copy_b) = gemm_kernel(scalar, tiling, checked)
-    down, across = (-(-extent // size) for extent, size in zip(out.shape, tiling.block, strict=True))
+    down, across = (
+        -(-extent // size) for extent, size in zip(out.shape, tiling.block, strict=True)
+    )
     launch = kernel[(across * ROWS_TOGETHER, -(-down // ROWS_TOGETHER)), copy_a.threads]
     steps = -(-a.shape[1] * a.dtype.itemsize // tiling.depth_bytes)
     a, b = copy_a.prepare(a), copy_b.prepare(b)

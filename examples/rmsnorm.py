@@ -7,27 +7,37 @@ from numba import cuda
 
 import memspace as ms
 
-load = ms.Load(ms.bfloat16, 8, "global")
-store = ms.Store(ms.bfloat16, 8, "global")
+LANES = 8
+load = ms.Load(ms.bfloat16, LANES, "global")
+store = ms.Store(ms.bfloat16, LANES, "global")
+
+
+@cuda.jit(device=True, inline="always")
+def load_four(x, row, i, step):
+    """Four loads in flight at once."""
+    a, b = load.masked(x, (row, i)), load.masked(x, (row, i + step))
+    return a, b, load.masked(x, (row, i + 2 * step)), load.masked(x, (row, i + 3 * step))
 
 
 @cuda.jit
 def rmsnorm_kernel(x, weight, epsilon, out):
-    row, length = cuda.blockIdx.x, x.shape[1]
+    row, length, step = cuda.blockIdx.x, x.shape[1], cuda.blockDim.x * LANES
     # Starting a little before the row makes every access inside it aligned, whatever the pitch.
-    first = cuda.threadIdx.x * 8 - load.overhang(x, (row, 0))
+    first = cuda.threadIdx.x * LANES - load.overhang(x, (row, 0))
     squares = np.float32(0)
-    for i in range(first, length, cuda.blockDim.x * 8):
-        values = load.masked(x, (row, i))
-        squares += ms.dot(values, values)
+    for i in range(first, length, 4 * step):
+        a, b, c, d = load_four(x, row, i, step)
+        squares += ms.dot(a, a) + ms.dot(b, b) + ms.dot(c, c) + ms.dot(d, d)
     scale = np.float32(1) / math.sqrt(ms.block_sum(squares) / np.float32(length) + epsilon)
-    for i in range(first, length, cuda.blockDim.x * 8):
-        values = load.masked(x, (row, i)).astype(ms.float32)  # still in the cache
-        weights = load.masked(weight, i).astype(ms.float32)
-        store.masked(out, (row, i), (values * scale * weights).astype(ms.bfloat16))
+    i = first
+    while i < length:
+        values, weights = load.masked(x, (row, i)), load.masked(weight, i)  # both in the cache
+        scaled = values.astype(ms.float32) * scale * weights.astype(ms.float32)
+        store.masked(out, (row, i), scaled.astype(ms.bfloat16))
+        i += step
 
 
 def rmsnorm(x, weight, out, epsilon=1e-6, threads=None):
     """`out = x / sqrt(mean(x ** 2) + epsilon) * weight`, along each row."""
-    threads = threads or min(-(-x.shape[1] // 512) * 32, 512)
+    threads = threads or min(-(-x.shape[1] // 1024) * 32, 512)
     rmsnorm_kernel[x.shape[0], threads](x, weight, np.float32(epsilon), out)

@@ -33,8 +33,10 @@ def scan_kernels(key, value, config):
         """The sum that runs into a tile. A warp examines 32 tiles at a time."""
         carried, nearest = number(0), tile - 1
         while True:
-            state = read.masked(states, (nearest - lane) * 2, fill=COMPLETE)
-            stop = ms.warp_min(np.int32(lane * 4 + np.int32(state[0]) if state[0] != PARTIAL else 129))
+            state = read(states, max(nearest - lane, 0) * 2)  # tile 0 is never PARTIAL
+            stop = ms.warp_min(
+                np.int32(lane * 4 + np.int32(state[0]) if state[0] != PARTIAL else 129)
+            )
             if stop % 4 == EMPTY:
                 continue
             carried = number(carried + ms.warp_sum(state[1] if lane <= stop // 4 else number(0)))
@@ -49,14 +51,17 @@ def scan_kernels(key, value, config):
         before = load_key.masked(keys, max(first + thread * items - 1, 0))
         own_keys = load_keys(keys, first)
         sums = load_values(values, first)
-        starts = own_keys != ms.concat(before, own_keys[:last])
+        changes = own_keys ^ ms.concat(before, own_keys[:last])
 
-        total, restarts = number(0), starts.any()
+        total, restarts = number(0), changes.any()
         for k in range(items):
-            total = sums[k] if starts[k] else number(total + sums[k])
+            total = sums[k] if changes[k] else number(total + sums[k])
         for doubling in range(5):
             distance = 1 << doubling
-            lower_total, lower_restarts = ms.shuffle(total, lane - distance), ms.shuffle(restarts, lane - distance)
+            lower_total, lower_restarts = (
+                ms.shuffle(total, lane - distance),
+                ms.shuffle(restarts, lane - distance),
+            )
             if lane >= distance and not restarts:
                 total, restarts = number(total + lower_total), lower_restarts != 0
 
@@ -69,11 +74,13 @@ def scan_kernels(key, value, config):
             for w in range(warps):
                 own = ends[w, 1] if ends[w, 0] else number(own + ends[w, 1])
                 is_complete = is_complete or ends[w, 0] != 0
-            publish.masked(states, tile * 2, State(COMPLETE if is_complete else PARTIAL, own), where=lane == 0)
+            if lane == 0:
+                publish(states, tile * 2, State(COMPLETE if is_complete else PARTIAL, own))
             carried = look_back(states, tile, lane) if tile else number(0)
             if lane == 0:
                 ends[warps, 1] = carried
-                publish.masked(states, tile * 2, State(COMPLETE, number(carried + own)), where=not is_complete)
+            if lane == 0 and not is_complete:
+                publish(states, tile * 2, State(COMPLETE, number(carried + own)))
         cuda.syncthreads()
 
         running = ends[warps, 1]
@@ -83,7 +90,7 @@ def scan_kernels(key, value, config):
         if lane:
             running = lower_total if lower_restarts else number(running + lower_total)
         for k in range(items):
-            running = sums[k] if starts[k] else number(running + sums[k])
+            running = sums[k] if changes[k] else number(running + sums[k])
             sums = sums.replace(k, running)
         store(out, first, sums)
 
@@ -95,7 +102,7 @@ def scan_kernels(key, value, config):
 
 
 def scan_by_key(keys, values, out, states=None, config=None):
-    """`states` is scratch space, two values for each tile. Values have 32 or 64 bits."""
+    """`states` is scratch space, two values for each tile. Keys are integers; values have 32 or 64 bits."""
     key, value = (ms.Vector(array.dtype, 1).scalar for array in (keys, values))
     sizes = keys.dtype.itemsize, values.dtype.itemsize
     config = config or CONFIGS.get(sizes) or ms.tuned(f"uint{8 * max(sizes)}")

@@ -11,15 +11,15 @@ TILES = {1: (256, 256), 4: (256, 128), 8: (128, 128), 16: (128, 64), 32: (64, 64
 
 
 @cache
-def transpose_kernel(scalar, is_aligned, tile, threads):
+def transpose_kernel(scalar, is_aligned, tile, threads, align=32, method=None):
     store = ms.Store(scalar, min(128 // scalar.bits, 32), "global")
     lanes, (rows, columns) = store.access_size, tile
     # Where the rows of the result are not aligned, each is written from a little earlier, so that
     # its accesses are. The tile then takes in that many more rows of the source.
-    halo = 0 if is_aligned else lanes
+    halo = 0 if is_aligned else align * 8 // scalar.bits
     shape = (halo + rows, columns)
     layout = ms.swizzled(shape, scalar, rows_apart=lanes)
-    copy = ms.TileCopy(scalar, shape, threads, layout, None if is_aligned else "registers")
+    copy = ms.TileCopy(scalar, shape, threads, layout, method if is_aligned else "registers")
 
     # A warp writes 8 pieces in each of 4 rows, read from different banks.
     apart, bands = max(32 // scalar.bits, 1), rows // (8 * lanes)
@@ -36,17 +36,19 @@ def transpose_kernel(scalar, is_aligned, tile, threads):
             piece = step * threads + (cuda.threadIdx.x & threads - 1)
             row, column = row_of(piece), column_of(piece)
             if halo:
-                row -= store.overhang(out, (left + column, top))
+                row -= store.overhang(out, (left + column, top), align)
             values = staged.column((halo + row, column), lanes)
-            store.masked(out, (left + column, top + row), values, length, left + column < len(out))
+            store.masked(
+                out, (left + column, top + row), values, length, left + column < out.shape[0]
+            )
 
     return kernel, halo
 
 
-def transpose(source, out, scalar, tile=None, threads=256):
+def transpose(source, out, scalar, tile=None, threads=256, align=32, method=None):
     """`out = source.T`. Scalars of less than a byte are packed along the rows of both."""
     tile = tile or TILES[scalar.bits]
     is_aligned = source.strides[0] % 16 == 0 and out.strides[0] % 16 == 0
-    kernel, halo = transpose_kernel(scalar, is_aligned, tile, threads)
+    kernel, halo = transpose_kernel(scalar, is_aligned, tile, threads, align, method)
     grid = -(-(len(source) + halo) // tile[0]), -(-len(out) // tile[1])
     kernel[grid, threads](source, out, len(source))

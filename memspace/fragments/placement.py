@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
-from ..policies.rows import ArrayRow, Caller, RowSource, axis_rules, bytes_before, open_row
+from ..policies.rows import ArrayRow, Caller, RowSource, axis_rules, bytes_before, fits, open_row
 from ..vector.emit.builder import on_gpu
 from ..vector.emit.checks import Rule, scratch_memory
 from ..vector.emit.memory import Pointer, select_pointer
@@ -103,7 +103,7 @@ class Placement:
         )
         return [
             Rule(
-                in_range(start, greater(extent - (span - 1), 0)),
+                fits(start, span, extent),
                 IndexError,
                 f"the {span} {name}s from {name} {{}} are out of bounds: the whole tile must lie "
                 "inside the array. Pad the array, or use ms.Mma and .masked.",

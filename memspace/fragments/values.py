@@ -13,12 +13,13 @@ from ..vector.conversions import astype, from_number
 from ..vector.elementwise import Elementwise
 from ..vector.emit.builder import on_gpu
 from ..vector.emit.records import RecordType
-from ..vector.emit.threads import WARP_THREADS, lane_index
-from ..vector.emit.values import Number, Value, constant, select
+from ..vector.emit.threads import WARP_THREADS, lane_index, sync_warp
+from ..vector.emit.values import Number, Value, as_value, constant, select
 from ..vector.errors import UsageError
-from ..vector.lanes import Lanes, word_count
+from ..vector.lanes import Lanes, gather, word_count
 from ..vector.operation import operation
 from ..vector.scalars import Scalar, as_scalar, bin1, float16, float32, int64
+from ..vector.vectors import Vector, VectorValue
 from . import on_cpu
 
 CELL_MAJOR = 8  # `mma.sync` spreads a matrix over the warp in cells of 8 rows, 4 threads to a row
@@ -76,10 +77,7 @@ class FragmentValue(Elementwise):
     @operation
     def map_indexed(self, function: Any, *operands: Any) -> FragmentValue:
         """`function(value, row, col, *operands)` of each element of an `Mma` accumulator."""
-        if self.type.wmma:
-            raise UsageError(
-                "map_indexed needs each element's place, and WMMA does not say: use ms.Mma."
-            )
+        self.type.refuse_wmma("map_indexed")
         if not callable(function):
             raise UsageError(f"map_indexed got {function!r}, but needs a function.")
 
@@ -98,6 +96,14 @@ class FragmentValue(Elementwise):
             return map_with(with_place, lanes, *others)
 
         return self._apply(emit, (self, *operands), calls_user=True)
+
+    @operation
+    def own_lanes(self) -> VectorValue:
+        """This thread's share of an `Mma` fragment, in the order that `from_lanes` takes."""
+        self.type.refuse_wmma("own_lanes")
+        if on_gpu():
+            return VectorValue.of(self.contents)
+        return VectorValue.of(gather([self.matrix.get(k) for k in self.type.thread_elements()]))
 
 
 @dataclass(frozen=True, repr=False)
@@ -143,7 +149,7 @@ class FragmentType(RecordType):
         return [(i, j) for i in range(0, self.major, CELL_MAJOR) for j in minors]
 
     def place_in_cell(self) -> tuple[Value, Value]:
-        lane = lane_index().to(int64)
+        lane = as_value(lane_index(), int64)
         return lane >> 2, (lane & 3) * self.cell_lanes
 
     def thread_coordinates(self) -> tuple[Value, Value]:
@@ -152,6 +158,18 @@ class FragmentType(RecordType):
         major, minor = self.place_in_cell()
         majors, minors = (constant(int64, list(axis)) for axis in zip(*lanes, strict=True))
         return majors + major, minors + minor
+
+    def thread_elements(self) -> list[Value]:
+        """The number of each of this thread's lanes in the CPU's matrix."""
+        majors, minors = self.thread_coordinates()
+        numbers = majors * self.minor + minors
+        return [numbers[k] for k in range(numbers.lanes)]
+
+    def refuse_wmma(self, name: str) -> None:
+        if self.wmma:
+            raise UsageError(
+                f"{name} needs each element's place, and WMMA does not say: use ms.Mma."
+            )
 
     def register_words(self, on_gpu: bool) -> int | None:
         return word_count(self.scalar, self.thread_lanes) if on_gpu else None
@@ -172,6 +190,24 @@ class FragmentType(RecordType):
             return FragmentValue(self, lane.broadcast(self.thread_lanes).words)
         fill = partial(on_cpu.filled, lane, self.major, self.minor)
         return FragmentValue(self, on_cpu.once_per_warp(fill, lane.codes))
+
+    @operation
+    def from_lanes(self, vector: Any) -> FragmentValue:
+        """The `Mma` fragment of which each thread of the warp passes its share."""
+        self.refuse_wmma("from_lanes")
+        wanted = Vector(self.scalar, self.thread_lanes)
+        if not isinstance(vector, VectorValue) or vector.type != wanted:
+            raise UsageError(
+                f"from_lanes got {vector!r}, but a thread's share of a {self} is a {wanted}."
+            )
+        lanes = vector.contents.with_words(self.rounded(vector.payload))
+        if on_gpu():
+            return FragmentValue(self, lanes.words)
+        result = self.fill(0)
+        for k, element in enumerate(self.thread_elements()):
+            result.matrix.put(element, lanes.get(k))
+        sync_warp()
+        return result
 
     def __repr__(self) -> str:
         role = {"a": "A", "b": "B", "acc": "accumulator"}[self.role]

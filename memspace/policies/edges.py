@@ -16,6 +16,8 @@ from ..vector.packings import Packing
 from ..vector.scalars import Scalar, int64, uint32, uint64
 from .rows import Row
 
+_MAX_UNROLLED_LANES = 16
+
 
 def shift_down(words: Value, bits: Number, below_bits: int) -> Value:
     """The words as one number, shifted right by `bits`, which is less than `below_bits`.
@@ -40,15 +42,17 @@ def load_shifted(start: Pointer, nbytes: int, skipped_bits: Number, route: Route
 
 @dataclass(frozen=True)
 class Window:
-    """Lanes from `first`, which starts a byte, of which `low` to `high` are touched: at least one.
+    """`count` lanes from `first`, which starts a byte. `low` to `high` are touched: at least one.
 
-    They move in a loop, a scalar or a byte at a time: the edge of an array deserves little code.
+    They move a scalar or a byte at a time, and in a loop unless they are few: the edge of an array
+    deserves little code.
     """
 
     row: Row
     scalar: Scalar
     packing: Packing
     route: Route
+    count: int
     first: Number
     low: Number
     high: Number
@@ -57,19 +61,31 @@ class Window:
     def unit(self) -> Scalar:
         return self.scalar.code
 
-    def for_units(self, move: Callable[[Number, Pointer, Any], Any], state: Value | None) -> Any:
-        """`state = move(number, pointer, state)` for each unit that has a touched lane."""
+    def _for_units(self, move: Callable[..., Any], state: Value | None) -> Any:
+        """`state = move(number, pointer, where, state)` for each unit that has a touched lane."""
         start, stop, unit_lanes = self.low, self.high, self.unit.bits // self.scalar.bits
         if unit_lanes > 1:
             group_bytes = self.packing.group_bytes
             start = start // unit_lanes & -group_bytes
             stop = (stop + (unit_lanes * group_bytes - 1)) // unit_lanes & -group_bytes
 
-        def step(number: Number, state: Any) -> Any:
+        def pointer(number: Number) -> Pointer:
             index = self.first + convert(number, int64) * unit_lanes
-            return move(number, self.row.run(index, self.unit.bits // 8)[0], state)
+            return self.row.run(index, self.unit.bits // 8)[0]
 
-        return loop(start, stop, step, state)
+        if not on_gpu() or unit_lanes > 1 or self.count > _MAX_UNROLLED_LANES:
+            return loop(start, stop, lambda k, state: move(k, pointer(k), True, state), state)
+        # Unlike the loop's, these accesses are all in flight at once.
+        touched = (1 << as_value(stop, uint32)) - (1 << as_value(start, uint32))
+        place = pointer(0)
+        for k in range(self.count):
+            state = move(k, place, (touched & 1 << k) != 0, state)
+            place = (
+                Pointer(place.handle) + self.row.stride_bytes
+                if self.row.stride_bytes is not None
+                else pointer(k + 1)
+            )
+        return state
 
     def _merge(self, number: Number, touched: Value, kept: Callable[[Value], Value]) -> Value:
         """A byte's touched lanes from one word, and its others from `kept(mask of the touched)`."""
@@ -91,18 +107,21 @@ class Window:
     def load(self, filled: Value) -> Value:
         """The words, in logical order, with those of `filled` in the lanes that are not touched."""
 
-        def move(number: Number, pointer: Pointer, words: Value) -> Value:
-            loaded = load(pointer, self.unit.bits // 8, self.route)
-            unit = Lanes.of_words(self.unit, 1, self._merge(number, loaded, lambda _: filled[0]))
-            return self._units(words).replace(number, unit).words
+        fill = self._units(filled).get(0).words
 
-        return self.packing.to_logical(self.for_units(move, filled))
+        def move(number: Number, pointer: Pointer, where: Number, words: Value) -> Value:
+            loaded = load(pointer, self.unit.bits // 8, self.route, where)
+            unit = select(where, self._merge(number, loaded, lambda _: filled[0]), fill)
+            return self._units(words).replace(number, Lanes(self.unit, 1, unit)).words
 
-    def store(self, stored_words: Value, write: Callable[[Pointer, Value], None]) -> None:
-        def move(number: Number, pointer: Pointer, state: None) -> None:
+        return self.packing.to_logical(self._for_units(move, filled))
+
+    def store(self, stored_words: Value, write: Callable[..., None]) -> None:
+        def move(number: Number, pointer: Pointer, where: Number, state: None) -> None:
             def held(mask: Value) -> Value:  # a byte that `end` cuts keeps its other bits
                 return load(pointer, 1, replace(self.route, hints=()), mask != 0xFF)
 
-            write(pointer, self._merge(number, self._units(stored_words).get(number).words, held))
+            unit = self._merge(number, self._units(stored_words).get(number).words, held)
+            write(pointer, unit, where=where)
 
-        self.for_units(move, None)
+        self._for_units(move, None)

@@ -104,14 +104,14 @@ class Policy(Static):
         return numba_view(array, self.plan.caller.scalar, self.request.policy_name)
 
     @operation
-    def overhang(self, array: Any, index: Any) -> Any:
-        """The scalars between the last aligned address and `index`.
+    def overhang(self, array: Any, index: Any, align: Any = None) -> Any:
+        """The scalars from the last multiple of `align` bytes, or of the width, up to `index`.
 
         Start a loop of masked calls that many scalars early, and every interior one is aligned.
         """
         if not isinstance(self.plan, VectorPlan):
             raise self.plan.caller.refuse("overhang is for vectors: a fragment must be aligned.")
-        return self.plan.overhang(array, index)
+        return self.plan.overhang(array, index, align)
 
     def __repr__(self) -> str:
         request = self.request

@@ -9,7 +9,7 @@ from ..vector.emit.builder import on_gpu
 from ..vector.emit.checks import Rule, check
 from ..vector.emit.memory import Array, Pointer
 from ..vector.emit.records import Record
-from ..vector.emit.values import Number, Value, convert, in_range, lesser
+from ..vector.emit.values import Number, Value, convert, greater, in_range, lesser
 from ..vector.errors import UsageError
 from ..vector.scalars import Scalar, boolean, int64, uint64
 from ..vector.vectors import is_integer
@@ -97,16 +97,20 @@ class Caller:
             self.check(Rule(is_visible, ValueError, sentence), at_once=True)
 
 
+def fits(start: Number, span: int, extent: Number) -> Number:
+    """Whether `span` entries from `start` lie within an axis."""
+    return in_range(start, greater(extent - (span - 1), 0))
+
+
 def axis_rules(array: Any, leading: tuple[Number, ...]) -> list[Rule]:
     """That the coordinates before the last are in bounds."""
     return [
         Rule(
             in_range(coordinate, extent),
             IndexError,
-            f"index {{}} is out of bounds on axis {axis}, where nothing is masked: guard the call, "
+            f"the index is out of bounds on axis {axis}, where nothing is masked: guard the call, "
             "or give a masked one where=.",
-            coordinate,
-            (" That axis has {} entries.", extent),
+            detail=(" It is {}, and the axis has {} entries.", coordinate, extent),
         )
         for axis, (coordinate, extent) in enumerate(zip(leading, array.shape, strict=False))
     ]
@@ -124,6 +128,7 @@ class Row:
 
     length: Number  # in scalars
     space: str
+    stride_bytes: Number = None  # from item to item, where that is the same all along
 
     def run(self, index: Number, nbytes: int) -> tuple[Pointer, Number]:
         """Where `nbytes` from a scalar start, and whether they are contiguous."""
@@ -162,17 +167,19 @@ class ArrayRow(Row):
         strides = zip(leading, array.stride_bytes, strict=False)
         self.start = array.data + sum(coordinate * stride for coordinate, stride in strides)
         self.length = array.shape[-1] * (array.item_bytes * 8 // self.scalar.bits)
-        self.is_contiguous = array.stride_bytes[-1] == array.item_bytes
+        self.stride_bytes = array.stride_bytes[-1]
+        self.is_contiguous = self.stride_bytes == array.item_bytes
 
     def run(self, index: Number, nbytes: int) -> tuple[Pointer, Number]:
         position = bytes_before(index, self.scalar)
         if nbytes * 8 == self.scalar.bits:
-            return self.start + index * self.array.stride_bytes[-1], True
-        item_bytes, stride = self.array.item_bytes, self.array.stride_bytes[-1]
+            return self.start + index * self.stride_bytes, True
+        item_bytes, stride = self.array.item_bytes, self.stride_bytes
         if item_bytes % nbytes or self.is_contiguous is True:
             return self.start + position, self.is_contiguous
         item, within = position >> item_bytes.bit_length() - 1, position & item_bytes - 1
-        return self.start + (item * stride + within), True  # aligned, it lies within one item
+        in_one_item = nbytes == 1 or within <= item_bytes - nbytes
+        return self.start + (item * stride + within), self.is_contiguous | in_one_item
 
     def misalignment(self, pointer: Pointer, nbytes: int) -> Number:
         if nbytes <= 16 or on_gpu():

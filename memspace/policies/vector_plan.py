@@ -24,6 +24,7 @@ from ..vector.emit.values import (
     negate,
 )
 from ..vector.errors import PolicyError
+from ..vector.host_memory import alignment_bytes
 from ..vector.lanes import WORD_BITS, Lanes
 from ..vector.packings import LOW_FIRST, find_packing
 from ..vector.scalars import Scalar, int32, uint32
@@ -31,7 +32,16 @@ from ..vector.vectors import Vector, VectorValue
 from .cache_hints import CACHE_HINTS
 from .edges import Window, load_shifted, shift_down
 from .plan import Plan, Request
-from .rows import ArrayRow, Row, RowSource, axis_rules, bytes_before, open_row, whole_items_rule
+from .rows import (
+    ArrayRow,
+    Row,
+    RowSource,
+    axis_rules,
+    bytes_before,
+    fits,
+    open_row,
+    whole_items_rule,
+)
 from .spaces import FragmentKind, MemorySpace
 
 MAX_ACCESS_BYTES = 256
@@ -132,15 +142,12 @@ class VectorPlan(Plan):
         skew = self._skew(index) if self.access_size > 1 else 0
         return row.misalignment(pointer, self.width_bytes) | skew
 
-    def _fits(self, index: Number, end: Number, span: int = 0) -> Number:
-        return in_range(index, greater(end - ((span or self.access_size) - 1), 0))
-
     def locate(self, array: Any, index: Any) -> tuple[Pointer, Number, Number]:
         """An exact access: its place, its index in the row and whether it passed its checks."""
         leading, row, index, length = self._open(array, index)
         pointer, is_contiguous = self._run(row, index)
         in_bounds = Rule(
-            self._fits(index, length),
+            fits(index, self.access_size, length),
             IndexError,
             f"the {self.access_size} scalars at index {{}} are out of bounds: an exact call needs "
             "them all inside the row. Guard the call, or use .masked.",
@@ -171,7 +178,7 @@ class VectorPlan(Plan):
         end = length if end is None else clamp(self.caller.integer(end, "end"), 0, length)
         where = self.caller.condition(where)
         pointer, is_contiguous = self._run(row, index)
-        is_interior = where & self._fits(index, end, span) & is_contiguous
+        is_interior = where & fits(index, span or self.access_size, end) & is_contiguous
         if not isinstance(begin, int) or begin:
             is_interior &= index >= begin
         if self.request.checked:
@@ -206,9 +213,8 @@ class VectorPlan(Plan):
         whole_items = whole_items._replace(holds=either(low >= high, whole_items.holds))
         valid = self.caller.check(*axis_rules(site.array, site.leading), *rules, whole_items)
         route, shift = replace(self.route, edge=True), convert(skew, int32)
-        window = Window(
-            site.row, self.scalar, self.packing, route, site.index - skew, low + shift, high + shift
-        )
+        lanes = self.access_size, site.index - skew, low + shift, high + shift
+        window = Window(site.row, self.scalar, self.packing, route, *lanes)
         # A lone scalar that has missed the fast path is outside the array, or an error.
         is_lone = self.access_size == 1 and self.nbytes == self._unit_bytes
         return window, not is_lone and valid & (low < high)
@@ -297,14 +303,17 @@ class VectorPlan(Plan):
                 site.index,
             )
             window, touches = self._open_window(site, 0, own_bytes)
-            write = partial(self.write, nbytes=self._unit_bytes, route=window.route, where=True)
+            write = partial(self.write, nbytes=self._unit_bytes, route=window.route)
             when(touches, lambda: window.store(words, write))
 
         self.write(site.pointer, words, self.nbytes, self.route, site.is_fast)
         when(negate(site.is_fast) & site.where, at_edge)
 
-    def overhang(self, array: Any, index: Any) -> Number:
-        """The scalars from the last aligned address up to `index`."""
+    def overhang(self, array: Any, index: Any, align: Any) -> Number:
+        """The scalars from the last multiple of `align` bytes up to `index`."""
+        align_bytes = alignment_bytes(
+            self.width_bytes if align is None else align, MAX_ACCESS_BYTES
+        )
         _, row, index, _ = self._open(array, index)
-        misalignment = row.misalignment(self._run(row, index)[0], self.width_bytes)
+        misalignment = row.misalignment(self._run(row, index)[0], align_bytes)
         return misalignment * 8 // self.scalar.bits + self._skew(index)

@@ -23,7 +23,7 @@ from ..vector.static import Static, one_of, whole_number
 from ..vector.vectors import Vector, VectorValue
 from .layouts import CHUNK_BYTES
 from .staging import Staging
-from .team import MAX_BLOCK_THREADS, member_index, vector_plan
+from .team import MAX_BLOCK_THREADS, check_block, member_index, vector_plan
 from .tuning_table import BLOCKED_ALGORITHMS, active_table
 
 ALGORITHMS = (*BLOCKED_ALGORITHMS, "striped")
@@ -115,7 +115,8 @@ class _Call:
         )
         *self.leading, first = self.caller.coordinates(array, index)
         self.first, self.end = clamp(first, -FAR, FAR), end
-        self.thread = self.member = member_index(self.caller, threads)
+        check_block(self.caller, threads)
+        self.thread = self.member = member_index(threads)
         self.algorithm = policy.algorithm_on(builder().arch)
         if self.algorithm == "striped" and self.caller.writes and scalar.bits < 8:
             self.algorithm = "striped bytes"

@@ -13,7 +13,7 @@ from ..vector.emit.flow import loop, when
 from ..vector.emit.memory import Pointer
 from ..vector.emit.ptx import ptx
 from ..vector.emit.threads import WARP_THREADS, block_threads, lane_index, thread_index
-from ..vector.emit.values import Number, Value, as_value, concat, convert, lesser, select
+from ..vector.emit.values import Number, Value, as_value, concat, convert, in_range, lesser, select
 from ..vector.errors import UsageError
 from ..vector.lanes import Lanes
 from ..vector.operation import operation
@@ -41,12 +41,8 @@ def _warp_threads() -> Number:
     return lesser(block_threads() - (thread_index() & -WARP_THREADS), WARP_THREADS)
 
 
-def _members() -> Value:
-    return 0xFFFFFFFF >> as_value(WARP_THREADS - _warp_threads(), uint32)
-
-
 def _from_lane(lanes: Lanes, source: Number) -> Lanes:
-    return lanes.with_words(threads.read_lane(lanes.words, source, _members()))
+    return lanes.with_words(threads.read_lane(lanes.words, source))
 
 
 @operation
@@ -55,7 +51,7 @@ def shuffle(value: Any, lane: Any) -> Any:
     if not is_integer(lane):
         raise UsageError(f"shuffle got the lane {lane!r}, but takes an integer.")
     lane = convert(lane, int64)
-    exists = (lane >= 0) & (lane < convert(_warp_threads(), int64))
+    exists = in_range(lane, convert(_warp_threads(), int64))
     return _like(
         value, _from_lane(_lanes(value), select(exists, convert(lane, int32), lane_index(), int32))
     )
@@ -64,7 +60,7 @@ def shuffle(value: Any, lane: Any) -> Any:
 @operation
 def sync_warp() -> None:
     """`cuda.syncwarp()`, which the simulator lacks."""
-    threads.sync_warp(_members())
+    threads.sync_warp()
 
 
 def _has_reduction(lanes: Lanes) -> bool:
@@ -77,12 +73,12 @@ def _across_warp(name: str, lanes: Lanes) -> Lanes:
     if _has_reduction(lanes):
         kind = "s32" if lanes.scalar.is_signed else "u32"
         text = f"redux.sync.{_PTX_REDUCTIONS[name]}.{kind} {{out}}, {{0}}, {{1}};"
-        words = [ptx(text, lanes.words[k], _members(), lanes=1) for k in range(lanes.count)]
+        words = [ptx(text, lanes.words[k], threads.WHOLE_WARP, lanes=1) for k in range(lanes.count)]
         return lanes.with_words(concat(words))
     lane, count = lane_index(), _warp_threads()
     for distance in (16, 8, 4, 2, 1):
         exists = lane + distance < count
-        other = _from_lane(lanes, select(exists, lane + distance, lane))
+        other = _from_lane(lanes, lane + distance)
         lanes = lanes.with_words(select(exists, arithmetic(name, lanes, other).words, lanes.words))
     return lanes
 

@@ -23,6 +23,7 @@ from ..vector.scalars import int64, uint32
 from ..vector.static import Static, whole_number
 from . import tensor_maps
 from .shared_tile import NOT_READY, SharedTile
+from .team import check_block
 from .tile_copy import TileCopy
 
 MAX_STAGES = 8
@@ -100,26 +101,18 @@ class Stages(Record):
         sentence = (
             f"fetch: all {pipeline.stages} stages are in use. Call wait() first, which frees one."
         )
-        has_room = pipeline.check(
-            Rule(in_flight + self._get("held") < pipeline.stages, ValueError, sentence)
-        )
-
-        def start() -> None:
-            stage, _ = self._advance("next_fetch")
-            self._put("in_flight", in_flight + 1)
-            for k, (copy, tile) in enumerate(zip(pipeline.copies, self._tiles(stage), strict=True)):
-                transfer, tensor_map = copy.transfer(
-                    *sources[2 * k : 2 * k + 2], tile, writes=False
-                )
-                if copy.uses_tma:
-                    self._acquire_once(k, tensor_map.data)
-                copy.start(transfer, tensor_map, fill, self._barrier(stage))
-            if pipeline.is_async:
-                ptx("cp.async.commit_group;")
-            if pipeline.uses_tma:
-                tensor_maps.arrive(self._barrier(stage), thread_index() == 0)
-
-        when(has_room, start)
+        pipeline.check(Rule(in_flight + self._get("held") < pipeline.stages, ValueError, sentence))
+        stage, _ = self._advance("next_fetch")
+        self._put("in_flight", in_flight + 1)
+        for k, (copy, tile) in enumerate(zip(pipeline.copies, self._tiles(stage), strict=True)):
+            transfer, tensor_map = copy.transfer(*sources[2 * k : 2 * k + 2], tile, writes=False)
+            if copy.uses_tma:
+                self._acquire_once(k, tensor_map.data)
+            copy.start(transfer, tensor_map, fill, self._barrier(stage))
+        if pipeline.is_async:
+            ptx("cp.async.commit_group;")
+        if pipeline.uses_tma:
+            tensor_maps.arrive(self._barrier(stage), thread_index() == 0)
 
     @operation
     def wait(self) -> Any:
@@ -131,11 +124,14 @@ class Stages(Record):
         self._put("parity", parity ^ wraps.to(uint32))
         self._put("in_flight", select(is_fetched, in_flight - 1, 0))
         self._put("held", 1)
-        for younger in range(pipeline.stages * pipeline.is_async):  # PTX takes only a constant
-            ptx("cp.async.wait_group {0};", younger, where=in_flight == younger + 1)
+        if pipeline.is_async:  # PTX takes only a constant: that of a full ring, or else none
+            ptx("cp.async.wait_group {0};", pipeline.stages - 2)
+            ptx(
+                "cp.async.wait_group 0;",
+                where=pipeline.stages > 2 and in_flight < pipeline.stages - 1,
+            )
         if pipeline.uses_tma:
             when(is_fetched, lambda: tensor_maps.wait(self._barrier(stage), parity))
-            tensor_maps.fence_shared()
         sync_block()
         tiles = self._tiles(stage)
         self._allow_only(tiles)
@@ -200,6 +196,8 @@ class Pipeline(Static):
     @operation
     def open(self) -> Stages:
         """Allocate the stages. Every thread of the block calls this, and each `fetch` and `wait`."""
+        for copy in self.copies:
+            check_block(copy.caller(writes=False), copy.threads)
         words = len(_FIELDS) + len(self.copies)
         shared = Pointer(builder().shared_memory(self.nbytes, self._align_bytes))
         own = gpu().local_words(words) if on_gpu() else cpu().allocate(4 * words)

@@ -16,13 +16,16 @@ from ..vector.scalars import Scalar, int64
 MAX_BLOCK_THREADS = 1024
 
 
-def member_index(caller: Caller, threads: int) -> Number:
-    """This thread's int64 number in a block that must have `threads`."""
+def check_block(caller: Caller, threads: int) -> None:
     sentence = (
         f"the block has {{}} threads, but this was built for {threads}: launch it with those."
     )
     count = block_threads()
     caller.check(Rule(count == threads, ValueError, sentence, count), at_once=True)
+
+
+def member_index(threads: int) -> Number:
+    """This thread's int64 number in a block of `threads`."""
     index = thread_index()
     # Either changes nothing, but tells the compiler the range.
     return convert(

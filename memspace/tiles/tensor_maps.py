@@ -118,6 +118,7 @@ def start_load(
 ) -> None:
     """By one thread."""
     name, coordinates = _coordinates(places)
+    fence_shared()  # the block's barrier has put the other threads' accesses before this
     ptx("mbarrier.expect_tx.relaxed.cta.shared.b64 [{0}], {1};", barrier.operand("shared"), nbytes)
     text = (
         name + ".shared::cluster.global.mbarrier::complete_tx::bytes [{0}], [{1}, {{{2}}}], [{3}];"

@@ -25,7 +25,7 @@ from ..vector.static import Static, one_of, whole_number
 from . import tensor_maps
 from .layouts import checked_shape, row_major
 from .shared_tile import SharedTile, TileType, tile_type
-from .team import MAX_BLOCK_THREADS, member_index
+from .team import MAX_BLOCK_THREADS, check_block, member_index
 from .tensor_maps import TMA_NEEDS
 from .transfer import ASYNC_BYTES, ASYNC_NEEDS, Transfer, chunk_bytes, is_zero
 from ..vector.arch import Needs
@@ -142,14 +142,16 @@ class TileCopy(Static):
     def uses_tma(self) -> bool:
         return self.method == "tma" and on_gpu()
 
+    def caller(self, writes: bool) -> Caller:
+        name = f"TileCopy of {self.shape} x {self.scalar}"
+        return Caller(name, self.scalar, "global", writes, self.checked)
+
     def transfer(self, source: Any, index: Any, tile: Any, writes: bool) -> tuple[Transfer, Any]:
         """A call's transfer, and its tensor map if it has one."""
         require(
             COPY_METHODS[self.method or "registers"], f"method={self.method!r}", "Leave method out."
         )
-        caller = Caller(
-            f"TileCopy of {self.shape} x {self.scalar}", self.scalar, "global", writes, self.checked
-        )
+        caller = self.caller(writes)
         tensor_map = None
         if self.method == "tma":
             if not isinstance(source, tuple) or [type(part) for part in source] != [Array] * 2:
@@ -169,8 +171,9 @@ class TileCopy(Static):
             raise caller.refuse(
                 f"the tile is {tile!r}, but must be a {self.tile_type}: use copy.tile()."
             )
-        thread = member_index(caller, self.threads)
-        return Transfer(caller, source, index, tile, self.threads, thread), tensor_map
+        return Transfer(
+            caller, source, index, tile, self.threads, member_index(self.threads)
+        ), tensor_map
 
     def start(self, transfer: Transfer, tensor_map: Any, fill: Any, barrier: Pointer) -> None:
         """Begin a load, which TMA counts on `barrier`."""
@@ -191,6 +194,7 @@ class TileCopy(Static):
     def load(self, array: Any, index: Any, tile: Any, fill: Any = 0) -> None:
         """Fill the tile from `index` on, with `fill` outside the array, between two barriers."""
         transfer, tensor_map = self.transfer(array, index, tile, writes=False)
+        check_block(transfer.caller, self.threads)
         tile.admit_use(transfer.caller)
         barrier, is_leader = Pointer(None), transfer.thread == 0
         if self.uses_tma:
@@ -213,6 +217,7 @@ class TileCopy(Static):
     def store(self, array: Any, index: Any, tile: Any) -> None:
         """Write the part of the tile that lies inside the array, between two barriers."""
         transfer, tensor_map = self.transfer(array, index, tile, writes=True)
+        check_block(transfer.caller, self.threads)
         tile.admit_use(transfer.caller)
         by_tma = False
         if self.uses_tma:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from ..policies.rows import FAR, ArrayRow, Caller, axis_rules, bytes_before
+from ..policies.edges import load_shifted
+from ..policies.rows import FAR, ArrayRow, Caller, axis_rules, bytes_before, fits
 from ..vector.arch import Needs
 from ..vector.emit import memory
 from ..vector.emit.flow import loop, when
@@ -26,7 +27,7 @@ from .team import vector_plan
 ASYNC_NEEDS = Needs(80)
 ASYNC_BYTES = (4, 8, 16)
 _GLOBAL = Route("global")
-_EDGE_BATCH = 4  # the loads that a thread has in flight on a tile that is not interior and aligned
+_SHIFTED_BATCH = 6  # the misaligned chunks that a thread has in flight
 
 Places = tuple[Number, ...]
 
@@ -86,13 +87,15 @@ class Transfer:
         self.corner = row.start + bytes_before(self.index[-1], self.scalar)
         self.extents = (*array.shape[outer_axes:-1], row.length)
         self.stride_bytes = array.stride_bytes[outer_axes:-1]
-        misfit = self.corner.misalignment(self.nbytes) | self.index[-1] * self.scalar.bits & 7
+        self.is_plain = (
+            self.valid & row.is_contiguous & ((self.index[-1] * self.scalar.bits & 7) == 0)
+        )
+        misfit = self.corner.misalignment(self.nbytes)
         for stride in self.stride_bytes:
             misfit |= stride & self.nbytes - 1
-        self.is_aligned = self.valid & row.is_contiguous & (misfit == 0)
-        self.is_whole = self.is_aligned
-        for start, span, extent in zip(self.origin, self.shape, self.extents, strict=True):
-            self.is_whole &= in_range(start, greater(extent - (span - 1), 0))
+        self.is_aligned = self.is_plain & (misfit == 0)
+        self.is_whole = self.is_aligned & self._has_rows()
+        self.is_whole &= fits(self.origin[-1], self.shape[-1], self.extents[-1])
 
     def _places(self, chunk: Number) -> Places:
         *rows, column = (convert(x, int64) for x in _unravel(convert(chunk, uint32), self.grid))
@@ -118,7 +121,8 @@ class Transfer:
     ) -> None:
         """`move` takes a few chunks at a time: their places, and whether each exists."""
         count = math.prod(self.grid)
-        batch = min(batch, -(-count // self.threads))
+        steps = -(-count // self.threads)
+        batch = -(-steps // -(-steps // batch))  # as even as can be
 
         def step(number: Number, state: None) -> None:
             chunks = [
@@ -191,13 +195,44 @@ class Transfer:
             for vector, (places, exists) in zip(loaded, chunks, strict=True):
                 memory.store(self.tile.pointer(places), vector.payload, self.nbytes, SHARED, exists)
 
-        is_edge = where & self.valid & negate(self.is_whole)
-        when(where & self.is_whole, whole)
+        def shifted(chunks: list[tuple[Places, Number]]) -> None:
+            route, loaded = Route("global", max_bytes=self.nbytes, edge=True), []
+            for places, exists in chunks:
+                source = self.corner + select(exists, self._distance(places), 0)
+                skipped = source.misalignment(self.nbytes)
+                loaded.append(load_shifted(source + -skipped, self.nbytes, skipped * 8, route))
+            for words, (places, exists) in zip(loaded, chunks, strict=True):
+                memory.store(self.tile.pointer(places), words, self.nbytes, SHARED, exists)
+
+        # The first that applies is taken: (when, how, chunks at a time).
+        ways = [(True, masked, 1)]
+        if self.nbytes >= 4:
+            ways.insert(0, (self._has_margins(), shifted, 2 if is_async else _SHIFTED_BATCH))
         if is_async and is_zero(fill):
-            can_fill = self.is_aligned & (self.origin[-1] >= 0)
-            when(is_edge & can_fill, lambda: self._for_edge_chunks(1, zero_filled))
-            is_edge &= negate(can_fill)
-        when(is_edge, lambda: self._for_edge_chunks(1 if is_async else _EDGE_BATCH, masked))
+            ways.insert(0, (self.is_aligned & (self.origin[-1] >= 0), zero_filled, 1))
+
+        def at_edge() -> None:
+            is_left = self.valid
+            for applies, move, batch in ways:
+                when(is_left & applies, partial(self._for_edge_chunks, batch, move))
+                is_left &= negate(applies)
+
+        when(where & self.is_whole, whole)
+        when(where & negate(self.is_whole), at_edge)
+
+    def _has_margins(self) -> Number:
+        """Whether the aligned accesses around each row of the tile are inside the array."""
+        return (
+            self.is_plain
+            & self._has_rows()
+            & fits(self.origin[-1] - self.lanes, self.shape[-1] + 2 * self.lanes, self.extents[-1])
+        )
+
+    def _has_rows(self) -> Number:
+        inside = True
+        for start, span, extent in zip(self.origin[:-1], self.shape, self.extents, strict=False):
+            inside &= fits(start, span, extent)
+        return inside
 
     def store(self, where: Number = True) -> None:
         plan = vector_plan(
@@ -228,13 +263,13 @@ class Transfer:
     def tma_index(self, lowest: int) -> tuple[list[Number], Number]:
         """The index as TMA counts it, and whether TMA takes it."""
         *leading, column = self.index
-        fits = self.valid & ((column * self.scalar.bits & 127) == 0)
+        in_reach = self.valid & ((column * self.scalar.bits & 127) == 0)
         for place in self.index:
-            fits &= (place >= lowest) & (place < 2**31)
+            in_reach &= (place >= lowest) & (place < 2**31)
         return [
             *leading,
             bytes_before(column, self.scalar) if self.scalar.bits < 8 else column,
-        ], fits
+        ], in_reach
 
 
 def is_zero(fill: Any) -> bool:

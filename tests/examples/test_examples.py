@@ -39,9 +39,10 @@ def test_dequantize(cuda_target):
 
 
 def test_gemv(cuda_target):
-    codes, groups, x = random_array((7, 2112), np.uint8), normal((7, 33, 2), BF16), normal(4224, BF16, 1)
-    y = np.zeros(7, BF16)
-    arrays = (array.view(np.uint16) for array in (groups.reshape(7, -1), x, y))
+    n, k = (7, 640) if cuda_target.name == "simulator" else (1003, 4224)
+    codes, groups = random_array((n, k // 2), np.uint8), normal((n, k // 128, 2), BF16)
+    x, y = normal(k, BF16, 1), np.zeros(n, BF16)
+    arrays = (array.view(np.uint16) for array in (groups.reshape(n, -1), x, y))
     cuda_target.example("gemv_int4").gemv(codes, *arrays)
     scales, offsets = groups.astype(float).repeat(128, axis=1).transpose(2, 0, 1)
     expected = ((codes_of(codes, 4) - 8.0) * scales + offsets) @ x.astype(float)
@@ -81,7 +82,13 @@ def test_sepia(cuda_target):
 
 @pytest.mark.parametrize(
     "scalar, shape",
-    [(ms.uint8, (131, 37)), (ms.float16, (136, 72)), (ms.int4, (35, 21)), (ms.bin1, (43, 19)), (ms.float64, (33, 35))],
+    [
+        (ms.uint8, (131, 37)),
+        (ms.float16, (136, 72)),
+        (ms.int4, (35, 21)),
+        (ms.bin1, (43, 19)),
+        (ms.float64, (33, 35)),
+    ],
     ids=str,
 )
 def test_transpose(cuda_target, scalar, shape):
@@ -121,26 +128,39 @@ def test_scan_by_key(cuda_target, key, value):
 
 
 @pytest.mark.parametrize("scalar", [ms.float16, ms.int4, ms.bin1], ids=str)
-@pytest.mark.parametrize("tiling, row_bytes", [("small", 208), ("small", 70), ("hopper", 1040), ("tma", 1040)])
+@pytest.mark.parametrize(
+    "tiling, row_bytes", [("small", 208), ("small", 70), ("hopper", 1040), ("tma", 1040)]
+)
 def test_gemm(cuda_target, scalar, tiling, row_bytes):
     example, is_small = cuda_target.example("gemm"), cuda_target.name == "simulator"
     if tiling != "small" and (is_small or cuda_target.compute_capability < (9, 0)):
         pytest.skip("this tiling needs Hopper's shared memory")
     hopper = example.HOPPER[scalar]
-    tiling = {"small": example.SMALL, "hopper": hopper._replace(method=None), "tma": hopper._replace(method="tma")}[tiling]
+    tiling = {
+        "small": example.SMALL,
+        "hopper": hopper._replace(method=None),
+        "tma": hopper._replace(method="tma"),
+    }[tiling]
     m, n = (35, 67) if is_small else (1100, 264 + row_bytes % 4)
     if scalar is ms.float16:
-        a, b, bias = (normal(s, np.float16, k) for k, s in enumerate([(m, row_bytes // 2), (n, row_bytes // 2), n]))
+        a, b, bias = (
+            normal(s, np.float16, k)
+            for k, s in enumerate([(m, row_bytes // 2), (n, row_bytes // 2), n])
+        )
         exact = a.astype(float) @ b.astype(float).T
     else:
         a, b = (random_array((rows, row_bytes), np.uint8, rows) for rows in (m, n))
         bias = -(random_array(n, np.uint8).astype(np.int32))
         x, y = (codes_of(array, scalar.bits).astype(float) for array in (a, b))
         exact = x @ (1 - y).T + (1 - x) @ y.T if scalar is ms.bin1 else signed(x) @ signed(y).T
-    arrays = [cuda_target.cuda.to_device(array) for array in (a, b, bias, np.zeros((m, n), bias.dtype))]
+    arrays = [
+        cuda_target.cuda.to_device(array) for array in (a, b, bias, np.zeros((m, n), bias.dtype))
+    ]
     example.gemm(*arrays, scalar, tiling)()
     tolerance = 2e-3 * (scalar is ms.float16)
-    np.testing.assert_allclose(arrays[-1].copy_to_host(), np.maximum(exact + bias, 0), tolerance, tolerance)
+    np.testing.assert_allclose(
+        arrays[-1].copy_to_host(), np.maximum(exact + bias, 0), tolerance, tolerance
+    )
 
 
 def test_hamming_search(cuda_target):
@@ -154,9 +174,15 @@ def test_hamming_search(cuda_target):
 
 KERNELS = {
     "dequantize_int4": (lambda m: m.dequantize_kernel, "uint8[::1], float16[::1], float16[::1]"),
-    "gemv_int4": (lambda m: m.gemv_kernel, "uint8[:, ::1], uint16[:, ::1], uint16[::1], uint16[::1]"),
+    "gemv_int4": (
+        lambda m: m.gemv_kernel,
+        "uint8[:, ::1], uint16[:, ::1], uint16[::1], uint16[::1]",
+    ),
     "rmsnorm": (lambda m: m.rmsnorm_kernel, "uint16[:, ::1], uint16[::1], float32, uint16[:, ::1]"),
-    "quantize_rows": (lambda m: m.quantize_kernel(ms.int4), "float16[:, ::1], uint8[:, ::1], float32[::1]"),
+    "quantize_rows": (
+        lambda m: m.quantize_kernel(ms.int4),
+        "float16[:, ::1], uint8[:, ::1], float32[::1]",
+    ),
     "rgb_filter": (lambda m: m.sepia_kernel, "uint8[:, ::1], uint8[:, ::1]"),
     "stencil": (lambda m: m.laplacian_kernel, "float32[:, ::1], float32[:, ::1]"),
     "transpose": (

@@ -78,10 +78,10 @@ def test_masked_operands(target, case):
     product = ms.mma if is_a else target.device(lambda b, a, c: ms.mma(a, b, c))
 
     def body(lane, array, identity, places, out):
-        for i in range(len(places)):
+        for i in range(places.shape[0]):
             at = places[i, 0], places[i, 1]
             x = load.masked(array, at, fill=1, end=places[i, 2], where=places[i, 3])
-            for j in range(0, len(identity), 16):
+            for j in range(0, identity.shape[0], 16):
                 zero = store.access_type.fill(0)
                 store(out, (i, 0, j), product(x, load_identity(identity, (j, 0)), zero))
 
@@ -138,7 +138,7 @@ def test_a_masked_bias_and_a_masked_batch(target):
     def body(lane, biases, x, out):
         for i in range(4):  # the last two batches do not exist
             bias = bias_row.masked(biases, 16 * i, fill=-1) + bias_column.masked(biases, 16 * i - 2)
-            store(out, (i, 0, 0), load.masked(x, (i, 0, 0), fill=0.5, where=i < len(x)) + bias)
+            store(out, (i, 0, 0), load.masked(x, (i, 0, 0), fill=0.5, where=i < x.shape[0]) + bias)
 
     biases, x = numbers(ms.float32, 21), numbers(ms.float32, (2, 9, 13))
     out = aligned(np.zeros((4, 16, 16), np.float32))
@@ -169,7 +169,7 @@ def test_masked_calls_in_shared_memory(target, case):
 
     def body(lane, source, places, loaded, stored):
         shared = ms.shared_array((ROWS, 56), ms.int16)
-        for i in range(len(places)):
+        for i in range(places.shape[0]):
             at, end, where = (places[i, 0], places[i, 1]), places[i, 2], places[i, 3]
             copy(lane, source, shared)
             x = load.masked(shared, at, fill=-1, end=end, where=where)

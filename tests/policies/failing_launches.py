@@ -16,6 +16,22 @@ def bounds(array):
     store(array, 62 + cuda.grid(1) // 4096 * 4, store.access_type.fill(1))
 
 
+def among_many_calls(array):
+    """Its sentence is past the first word of flags, and its index past 32 bits."""
+    total = load(array, array[0])
+    total += load(array, array[1])
+    total -= load(array, array[2])
+    total *= load(array, array[3])
+    total |= load(array, array[4])
+    total &= load(array, array[5])
+    total ^= load(array, array[6])
+    total += load(array, array[7]) * 2
+    total += load(array, array[8]) * 3
+    total += load(array, array[9]) * 4
+    total += load(array, array[10]) * 5
+    array[0] = total[0] + load(array, array[11] - 2**33)[0]
+
+
 def misaligned(array):
     array[63] = load(array, 1)[0]
 

@@ -137,8 +137,8 @@ def masked_store(i, rows, row, column):
         (exact_store, (0, 8), IndexError, "index 8 are out of bounds.*has 10 scalars"),
         (exact_store, (1, -4), IndexError, "index -4 are out of bounds"),
         (exact_store, (0, 2**62), IndexError, "out of bounds"),
-        (exact_store, (2, 0), IndexError, "index 2 is out of bounds on axis 0"),
-        (masked_store, (-1, 0), IndexError, "index -1 is out of bounds on axis 0"),
+        (exact_store, (2, 0), IndexError, "out of bounds on axis 0.*It is 2, and the axis has 2"),
+        (masked_store, (-1, 0), IndexError, "out of bounds on axis 0.*It is -1"),
         (exact_store, (0, 1), ValueError, "index 1 is misaligned"),
         (exact_store, (1, 0), ValueError, "aligned to 16 bytes"),
     ],
@@ -202,6 +202,7 @@ def test_prange_workers_are_not_silent(copy_all):
     "case, complaint",
     [
         ("bounds", "index 62 are out of bounds"),
+        ("among_many_calls", "index -8589934592 are out of bounds"),
         ("misaligned", "index 1 is misaligned"),
         ("strided", "last axis is strided"),
         ("space", "not in global memory"),

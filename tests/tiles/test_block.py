@@ -52,7 +52,7 @@ def test_load(cuda_target, scalar, threads, items, algorithm):
     load, bits = ms.BlockLoad(scalar, threads, items, algorithm), unsigned(scalar)
 
     def kernel(rows, places, out):
-        for k in range(len(places)):
+        for k in range(places.shape[0]):
             vector = load(rows, (1, places[k, 0]), end=places[k, 1]).view(bits)
             for item in range(items):
                 out[k, cuda.threadIdx.x, item] = vector[item]
@@ -81,7 +81,7 @@ def test_store(cuda_target, scalar, threads, items, algorithm):
         vector = blank.fill(0)
         for item in range(items):
             vector = vector.replace(item, values[cuda.threadIdx.x, item])
-        for k in range(len(places)):
+        for k in range(places.shape[0]):
             store(rows, (k, places[k, 0]), vector.view(scalar), end=places[k, 1])
 
     length, places = tiles(scalar, threads, items)

@@ -86,7 +86,7 @@ def test_load(cuda_target, name, method, fill):
 
     def kernel(array, origins, out):
         tile = copy.tile()
-        for k in range(len(origins)):
+        for k in range(origins.shape[0]):
             copy.load(array, index_of(origins, k), tile, fill)
             for n in range(cuda.threadIdx.x, count // step, threads):
                 out[k, n] = peek(tile, place_of(n * step)).view(bits)[0]
@@ -112,7 +112,7 @@ def test_store(cuda_target, name, method):
 
     def kernel(array, origins, values):
         tile = copy.tile()
-        for k in range(len(origins)):
+        for k in range(origins.shape[0]):
             for n in range(cuda.threadIdx.x, count // step, threads):
                 poke(tile, place_of(n * step), unit(values[k, n]).view(scalar))
             copy.store(array, index_of(origins, k), tile)
@@ -142,13 +142,13 @@ def test_a_pipeline_gives_the_tiles_in_order(cuda_target, method, stages):
         odd = ms.shared_array(3, ms.uint8)  # so that the tiles would not be aligned by chance
         odd[cuda.threadIdx.x % 3] = 0
         ring, thread = pipeline.open(), cuda.threadIdx.x
-        for step in range(1 - stages, len(out)):
+        for step in range(1 - stages, out.shape[0]):
             if step >= 0:
                 tile, run = ring.wait()
                 out[step, thread] = tile[step % 8, thread] * 1000 + run[thread] + odd[step % 3]
                 run[thread] = 0xFF  # the next fill must overwrite this, past the edge too
             ahead = step + stages - 1
-            if ahead < len(out):
+            if ahead < out.shape[0]:
                 ring.fetch(matrix, (0, ahead * 32), vector, ahead * 32)
 
     matrix = Guarded(np.arange(8 * 300, dtype=np.int32).reshape(8, 300)).array

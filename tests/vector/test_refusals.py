@@ -71,7 +71,7 @@ def test_refused_when_compiling(target, text):
         pytest.skip("the compiler's own typing of array arithmetic refuses it first")
     with pytest.raises(target.refusal) as refusal:
         target.run(body_of(text), 1, np.zeros(1, np.int64))
-    lines = [line for line in str(refusal.value).splitlines() if not line.startswith("Failed in")]
+    lines = [line for line in str(refusal.value).splitlines() if "Failed in" not in line]
     assert REFUSALS[text] in lines[0]
 
 

@@ -42,6 +42,8 @@ def raise_fault(
     context: Any, code: Any, error: type[Exception], sentence: str, received: Sequence[Handle]
 ) -> None:
     fault = OutOfBounds if error is IndexError else BadAccess
+    if not received:
+        return context.call_conv.return_user_exc(code, fault, (sentence,))
     argument_types = (None, *[types.int64] * len(received))
     context.call_conv.return_dynamic_user_exc(code, fault, (sentence, *received), argument_types)
 

@@ -9,19 +9,20 @@ could otherwise spin for ever on the zeros of a skipped load.
 from __future__ import annotations
 
 import hashlib
+import operator
 import os
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from numba.core.analysis import compute_cfg_from_blocks
 
 from ..markers import CHECK
-from ..scalars import int32, int64, uint32
+from ..scalars import int32, int64, uint32, uint64
 from .builder import cpu, gpu, on_gpu, run_with
 from .flow import when
 from .memory import Pointer, load, store
 from .ptx import ptx
-from .values import Number, Value, as_value, concat, negate, select
+from .values import Number, Value, as_value, clamp, concat, convert, negate, select
 
 _PLACE = " (block %u,%u,%u, thread %u,%u,%u)\n"
 
@@ -29,15 +30,15 @@ _PLACE = " (block %u,%u,%u, thread %u,%u,%u)\n"
 class Rule(NamedTuple):
     """What must hold, and what to say if it does not.
 
-    `received` goes into the sentence's `{}`. The CPU also adds the `detail`, a sentence with a
-    number of its own, which would cost the GPU registers.
+    `received` goes into the sentence's `{}`. The CPU also adds the `detail`, a sentence with
+    numbers of its own, which would cost the GPU registers.
     """
 
     holds: Number
     error: type[Exception]
     sentence: str
     received: Number = 0
-    detail: tuple[str, Number] = ("", 0)
+    detail: tuple[Any, ...] = ("",)
 
 
 def check(*rules: Rule, prefix: str = "", at_once: bool = False) -> Number:
@@ -56,8 +57,9 @@ def check(*rules: Rule, prefix: str = "", at_once: bool = False) -> Number:
 def _fail(rule: Rule) -> None:
     if on_gpu():
         return _report(_text(_format(rule.sentence)), rule.received)
-    text = rule.sentence.replace("{}", "{0}") + rule.detail[0].replace("{}", "{1}")
-    handles = [as_value(number, int64).handle for number in (rule.received, rule.detail[1])]
+    text, numbers = rule.sentence + rule.detail[0], rule.detail[1:]
+    numbers = (rule.received, *numbers) if "{}" in rule.sentence else numbers
+    handles = [as_value(number, int64).handle for number in numbers]
     cpu().fail(rule.error, text, handles)
 
 
@@ -67,11 +69,18 @@ def scratch_memory(nbytes: int) -> Pointer:
 
 
 class _FaultLog:
-    """One function's sentences, and three registers: which came true, and the value received."""
+    """One function's sentences, and the registers that say which came true.
+
+    Each sentence has a bit, so that LLVM can merge the rules that calls share and take the
+    unchanging ones out of loops. Two more registers keep the last value received: its low 32 bits,
+    and 16 more over the number of its call's first sentence.
+    """
 
     def __init__(self, lowering: Any) -> None:
-        self.sentences = b"\0"  # so that position 0 means no fault
-        self.registers = [Pointer(gpu().local_words(1)) for _ in range(3)]
+        self.sentences: list[bytes] = []
+        self.first_numbers: dict[tuple[bytes, ...], int] = {}
+        self.flags: list[Pointer] = []
+        self.low, self.tagged = (Pointer(gpu().local_words(1)) for _ in range(2))
         gpu().at_exits(partial(run_with, gpu(), self.flush), _while_loop_headers(lowering.blocks))
 
     @classmethod
@@ -80,47 +89,53 @@ class _FaultLog:
             lowering.memspace_fault_log = cls(lowering)
         return lowering.memspace_fault_log
 
-    def _position(self, rule: Rule) -> int:
-        """Where its sentence starts, and in the lowest bit whether that has a number."""
-        text = _format(rule.sentence)
-        if text not in self.sentences:
-            self.sentences += text
-        return self.sentences.index(text) << 1 | ("{}" in rule.sentence)
-
     def note(self, rules: list[Rule]) -> Number:
-        all_hold, position, received = True, None, None
-        for rule in reversed(rules):
+        texts = tuple(_format(rule.sentence) for rule in rules)
+        first = self.first_numbers.setdefault(texts, len(self.sentences))
+        self.sentences[first : first + len(texts)] = texts
+        while len(self.flags) * 32 < len(self.sentences):
+            self.flags.append(Pointer(gpu().local_words(1)))
+        all_hold, received = True, None
+        for number, rule in reversed(list(enumerate(rules, first))):
             all_hold &= rule.holds
-            here = as_value(self._position(rule), uint32)
-            position = here if position is None else select(rule.holds, position, here)
+            flags, bit = self.flags[number // 32], select(rule.holds, 0, 1 << number % 32, uint32)
+            store(flags, load(flags, 4) | bit, 4)
             if "{}" in rule.sentence and received is not rule.received:
-                number = rule.received
-                received = (
-                    number if received is None else select(rule.holds, *_longs(received, number))
-                )
-        news = (
-            [position] if received is None else [position, as_value(received, int64).view(uint32)]
-        )
-        fault = concat(news)
-        for k in range(fault.lanes):
-            # As plain selects, LLVM would untangle these into far more work for the good case.
-            text = "{{ .reg .pred ok; setp.ne.u32 ok, {0}, 0; selp.b32 {out}, {1}, {2}, ok; }}"
-            operands = as_value(all_hold, uint32), load(self.registers[k], 4), fault[k]
-            store(self.registers[k], ptx(text, *operands, lanes=1, pure=True), 4)
+                own = convert(rule.received, int64)
+                received = own if received is None else select(rule.holds, received, own)
+        if received is not None:
+            words = as_value(received, int64).view(uint32)
+            _set_unless(all_hold, self.low, "mov.b32 {out}, {2}", words[0])
+            _set_unless(all_hold, self.tagged, "mad.lo.u32 {out}, {2}, 65536, {3}", words[1], first)
         return all_hold
 
     def flush(self) -> None:
-        position, *received = (load(register, 4) for register in self.registers)
+        flags = [load(word, 4) for word in self.flags]
 
         def report() -> None:
-            number = select((position & 1) != 0, concat(received).view(int64), 0)
-            _report(_text(self.sentences) + (position >> 1), number)
+            tagged, number = load(self.tagged, 4), as_value(0, int32)
+            for k, word in reversed(list(enumerate(flags))):
+                skipped = clamp((tagged & 0xFFFF).to(int32) - 32 * k, 0, 32)
+                word &= (0xFFFFFFFF << skipped.to(uint64)).to(uint32)
+                lowest = ((word & -word) - 1).intrinsic("ctpop").to(int32)
+                number = select(word != 0, lowest + 32 * k, number)
+            # Each sentence comes after a byte that says whether it takes the value.
+            width = max(map(len, self.sentences))
+            rows = (bytes([b"%lld" in text]) + text.ljust(width, b"\0") for text in self.sentences)
+            row = _text(b"".join(rows)) + number * (width + 1)
+            has_value = ptx(f"ld.u8 {{out}}, [{{0}}]; {CHECK}\n", row.address, lanes=1) != 0
+            received = concat([load(self.low, 4), (tagged.to(int32) >> 16).to(uint32)]).view(int64)
+            _report(row + 1, select(has_value, received, 0))
 
-        when(position != 0, report)
+        when(reduce(operator.or_, flags) != 0, report)
 
 
-def _longs(*numbers: Number) -> list[Value]:
-    return [as_value(number, int64) for number in numbers]
+def _set_unless(holds: Number, register: Pointer, statement: str, *operands: Number) -> None:
+    """Plain selects would be moved to the function's end, and keep all that they read alive."""
+    text = (
+        "{{ .reg .pred ok; setp.ne.u32 ok, {0}, 0; mov.b32 {out}, {1}; @!ok " + statement + "; }}"
+    )
+    store(register, ptx(text, as_value(holds, uint32), load(register, 4), *operands, lanes=1), 4)
 
 
 def _format(sentence: str) -> bytes:

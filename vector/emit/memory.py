@@ -11,7 +11,7 @@ from ..markers import EDGE
 from ..scalars import Scalar, boolean, int64, uint32, unsigned
 from .builder import Handle, builder, gpu, on_gpu
 from .flow import when
-from .ptx import ptx
+from .ptx import instruction, ptx
 from .values import Number, Value, as_value, concat, constant, convert
 
 
@@ -19,17 +19,28 @@ from .values import Number, Value, as_value, concat, constant, convert
 class Pointer:
     """A generic pointer to bytes."""
 
+    # The parts are kept apart so that the compiler can see what each does to the alignment, and
+    # the constant can become an instruction's own offset.
     base: Handle
-    offset: Number = 0  # in bytes. Kept apart, the compiler can see what it does to alignment.
+    varying_bytes: Number = 0
+    constant_bytes: int = 0
 
     def __add__(self, nbytes: Number) -> Pointer:
-        return Pointer(self.base, self.offset + convert(nbytes, int64))
+        if isinstance(nbytes, int):
+            return Pointer(self.base, self.varying_bytes, self.constant_bytes + nbytes)
+        return Pointer(self.base, self.varying_bytes + nbytes.to(int64), self.constant_bytes)
+
+    @property
+    def offset(self) -> Number:
+        return self.varying_bytes + self.constant_bytes
 
     @property
     def handle(self) -> Handle:
-        if isinstance(self.offset, int) and self.offset == 0:
-            return self.base
-        return builder().offset(self.base, as_value(self.offset, int64).handle)
+        handle = self.base
+        for nbytes in (self.varying_bytes, self.constant_bytes):
+            if isinstance(nbytes, Value) or nbytes:
+                handle = builder().offset(handle, as_value(nbytes, int64).handle)
+        return handle
 
     @property
     def address(self) -> Number:
@@ -41,8 +52,12 @@ class Pointer:
         if nbytes == 1:
             return 0
         # Only in its own space does the compiler know a shared array's alignment.
-        base = Pointer(self.base)
-        address = base.operand(space) if space == "shared" and on_gpu() else base.address
+        is_shared = space == "shared" and on_gpu()
+        address = (
+            Value.of(int64, gpu().address_in(self.base, space))
+            if is_shared
+            else Pointer(self.base).address
+        )
         if isinstance(address, Value) or isinstance(self.offset, Value):
             return ((convert(address, uint32) + convert(self.offset, uint32)) & nbytes - 1).to(
                 int64
@@ -57,8 +72,12 @@ class Pointer:
         """The address as inline PTX takes it, for an instruction that names `space`."""
         if space == "generic":
             return self.address
-        address = Value.of(int64, gpu().address_in(self.handle, space))
-        return address.to(uint32) if space == "shared" else address
+        if space == "global":
+            return Value.of(int64, gpu().address_in(self.handle, space))
+        base = Value.of(int64, gpu().address_in(self.base, space)).to(uint32)
+        # Seeing the alignment, LLVM would make the last addition an OR, which is no offset.
+        hidden = instruction("mov.b32", uint32, base + convert(self.varying_bytes, uint32))
+        return hidden + self.constant_bytes
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,7 +45,7 @@ def ptx(
         predicate = spell(as_value(where, boolean).to(uint32))
         zeros = "".join(f"mov.b{result.bits} ${k}, 0; " for k in range(lanes))
         text = f"{{ .reg .pred go; setp.ne.u32 go, {predicate}, 0; {zeros}\n@go {text}\n}}"
-    constraints = [f"={_constraint(result)}"] * lanes + [_constraint(v.scalar) for v in inputs]
+    constraints = [f"=&{_constraint(result)}"] * lanes + [_constraint(v.scalar) for v in inputs]
     handles = gpu().ptx(
         text,
         ",".join(constraints + ([] if pure else ["~{memory}"])),

@@ -11,7 +11,7 @@ from .ptx import ptx
 from .values import Number, Value, as_value, concat
 
 WARP_THREADS = 32
-_WHOLE_WARP = 0xFFFFFFFF
+WHOLE_WARP = 0xFFFFFFFF  # a short warp too: threads that do not exist count as having exited
 
 
 def _simulated() -> Any:
@@ -54,17 +54,17 @@ def sync_block() -> None:
         _simulated().sync_block()
 
 
-def sync_warp(members: Number = _WHOLE_WARP) -> None:
+def sync_warp() -> None:
     if on_gpu():
-        ptx("bar.warp.sync {0};", members)
+        ptx("bar.warp.sync {0};", WHOLE_WARP)
     else:
         _simulated().exchange(None, 0)
 
 
-def read_lane(words: Value, lane: Number, members: Number = _WHOLE_WARP) -> Value:
-    """The words that another lane of the warp passes. All the `members` must call."""
+def read_lane(words: Value, lane: Number) -> Value:
+    """The words that another lane of the warp passes. All its threads must call."""
     source = as_value(lane, int32)
     if not on_gpu():
         return Value.of(uint32, _simulated().exchange(words.handle, source.handle), words.lanes)
     text = "shfl.sync.idx.b32 {out}, {0}, {1}, 31, {2};"
-    return concat([ptx(text, words[k], source, members, lanes=1) for k in range(words.lanes)])
+    return concat([ptx(text, words[k], source, WHOLE_WARP, lanes=1) for k in range(words.lanes)])
