@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from .sources import is_library
@@ -37,6 +37,19 @@ def hushed() -> Iterator[None]:
         warnings.filterwarnings("ignore", "(?s).*Could not find source for function")
         warnings.filterwarnings("ignore", "Not adding .* as it is not optimizable")
         yield
+
+
+def forgiving_source(lowering: Any, finder: str) -> AbstractContextManager[None]:
+    """For line numbers, a compiler parses a function's lines alone: a lambda's may not be valid."""
+    find = getattr(lowering, finder)
+
+    def find_or_not(function: Any) -> Any:
+        try:
+            return find(function)
+        except SyntaxError:
+            return None
+
+    return replaced(lowering, finder, find_or_not)
 
 
 def with_line_info(options: dict[str, Any]) -> dict[str, Any]:

@@ -8,14 +8,14 @@ from types import SimpleNamespace
 from typing import Any
 
 from numba import cuda
-from numba.cuda import codegen, dispatcher, types
+from numba.cuda import codegen, dispatcher, lowering, types
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import driver
 from numba.cuda.target import CUDATargetContext
 from numba.cuda.typing.typeof import typeof
 
 from ..vector.arch import Arch
-from .isolation import fresh_callees, replaced, with_line_info
+from .isolation import forgiving_source, fresh_callees, replaced, with_line_info
 from .records import Binary
 from .signatures import TypeSystem, pointer_positions
 
@@ -55,6 +55,7 @@ def compile_kernel(
         replaced(dispatcher, "get_current_device", lambda: device),
         replaced(codegen.CUDACodeLibrary, "_ensure_cc", lambda library, cc: target),
         _fresh_subroutines(),
+        forgiving_source(lowering, "get_func_def_lineno"),
         fresh_callees(
             dispatcher.CUDADispatcher,
             "compile_device",

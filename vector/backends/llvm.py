@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from numba.core.analysis import compute_cfg_from_blocks
+
 from ..arch import Arch, pinned_arch
 from ..emit.builder import GpuBuilder, Handle
 from ..scalars import Scalar
@@ -66,6 +68,11 @@ class Nvvm(GpuBuilder):
     """The arithmetic of both CUDA compilers, which must give the CPU's bits."""
 
     simd = False
+
+    def while_loop_headers(self) -> list[int]:
+        blocks = self.lowering.blocks
+        headers = compute_cfg_from_blocks(blocks).loops()
+        return [label for label in headers if not any(blocks[label].find_exprs("iternext"))]
 
     def integer_binary(self, name: str, scalar: Scalar, left: Handle, right: Handle) -> Handle:
         raise NotImplementedError

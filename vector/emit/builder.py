@@ -108,6 +108,9 @@ class GpuBuilder(Builder, Protocol):
     def global_memory(self, name: str, contents: bytes) -> Handle:
         """A pointer to the module's one variable of this name."""
 
+    def while_loop_headers(self) -> list[int]:
+        """The label of the first block of each loop that is not a `for`."""
+
     def at_exits(self, emit: Callable[[], None], block_labels: Sequence[int]) -> None:
         """Once the function is lowered, run `emit` before each return and each of these blocks."""
 

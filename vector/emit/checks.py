@@ -14,15 +14,13 @@ import os
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from numba.core.analysis import compute_cfg_from_blocks
-
 from ..markers import CHECK
 from ..scalars import int32, int64, uint32, uint64
 from .builder import cpu, gpu, on_gpu, run_with
 from .flow import when
 from .memory import Pointer, load, store
 from .ptx import ptx
-from .values import Number, Value, as_value, clamp, concat, convert, negate, select
+from .values import Number, as_value, clamp, concat, convert, negate, select
 
 _PLACE = " (block %u,%u,%u, thread %u,%u,%u)\n"
 
@@ -81,7 +79,7 @@ class _FaultLog:
         self.first_numbers: dict[tuple[bytes, ...], int] = {}
         self.flags: list[Pointer] = []
         self.low, self.tagged = (Pointer(gpu().local_words(1)) for _ in range(2))
-        gpu().at_exits(partial(run_with, gpu(), self.flush), _while_loop_headers(lowering.blocks))
+        gpu().at_exits(partial(run_with, gpu(), self.flush), gpu().while_loop_headers())
 
     @classmethod
     def of(cls, lowering: Any) -> _FaultLog:
@@ -145,11 +143,6 @@ def _format(sentence: str) -> bytes:
     before, has_value, after = sentence.replace("%", "%%").partition("{}")
     text += f"{before}%lld{after}" if has_value else f"{before}%.0lld"
     return f"{text}{_PLACE}\0".encode(errors="replace")
-
-
-def _while_loop_headers(blocks: dict[int, Any]) -> list[int]:
-    headers = compute_cfg_from_blocks(blocks).loops()
-    return [label for label in headers if not any(blocks[label].find_exprs("iternext"))]
 
 
 def _text(contents: bytes) -> Pointer:
