@@ -95,7 +95,8 @@ def _may_fail(typemap: dict[str, Any] | None, seen: set[Any]) -> bool:
 @rewrites.register_rewrite("after-inference")
 class _CheckWorkersOnReturn(rewrites.Rewrite):
     def __init__(self, state: Any) -> None:
-        self.state, self.checked_blocks = state, set()
+        self.state = state
+        self.checked_blocks: set[int] = set()
         self.applies = state.flags.auto_parallel.enabled and _may_fail(state.typemap, set())
 
     def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:

@@ -221,7 +221,7 @@ class Mlir(Nvvm):
     def make_array(self, array_type: Any, array: NewArray) -> Handle:
         shape = array.shape
         data = self.shared_memory(math.prod(shape) * array.scalar.dtype.itemsize, array.align_bytes)
-        numbers = {(2,): 0}
+        numbers: dict[tuple[int, ...], int] = {(2,): 0}
         for axis, extent in enumerate(shape):
             numbers |= {(3, axis): extent, (4, axis): math.prod(shape[axis + 1 :])}
         fields = {(0,): data, (1,): data}

@@ -115,7 +115,7 @@ def _lower_operator(function: Any, lowering: Any, target: Any, args: Any, kws: A
 def _constant_index(lowering: Any, target: Any, index: Any) -> Any:
     """The compiler passes the slice's variable, whose type has lost the bounds."""
     for assignment in lowering.blocks[lowering.current_offset].body:
-        expression = getattr(assignment, "value", None)
+        expression: Any = getattr(assignment, "value", None)
         is_static = getattr(expression, "op", None) == "static_getitem"
         if is_static and assignment.target is target and isinstance(expression.index, slice):
             return expression.index
