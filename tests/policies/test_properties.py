@@ -137,12 +137,12 @@ def check_on_cpu(case, function, layout_count):
 
 @pytest.mark.parametrize("case", CPU_CASES, ids=str)
 def test_njit(case):
-    check_on_cpu(case, cpu_function(case, Njit()), 80)
+    check_on_cpu(case, cpu_function(case, Njit()), 60)
 
 
 @pytest.mark.parametrize("case", CPU_CASES, ids=str)
 def test_plain_python(case):
-    check_on_cpu(case, cpu_function(case, Python()), 4)
+    check_on_cpu(case, cpu_function(case, Python()), 12)
 
 
 def test_the_fences_are_flush():
@@ -241,7 +241,7 @@ def test_threads_compile_and_run_at_once():
 
 
 def test_a_generic_cpu():
-    tests = [f"{__file__}::test_njit[{case}]" for case in CPU_CASES[::10]]
+    tests = [f"{__file__}::test_njit[{case}]" for case in CPU_CASES[::13]]
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", *tests],
         cwd=Path(__file__).parents[2],

@@ -224,7 +224,7 @@ class Mlir(Nvvm):
         numbers: dict[tuple[int, ...], int] = {(2,): 0}
         for axis, extent in enumerate(shape):
             numbers |= {(3, axis): extent, (4, axis): math.prod(shape[axis + 1 :])}
-        fields = {(0,): data, (1,): data}
+        fields: dict[tuple[int, ...], Handle] = {(0,): data, (1,): data}
         fields |= {place: self.constant(int64, [n]) for place, n in numbers.items()}
         descriptor = llvm.mlir_undef(memref_descriptor_type(len(shape)))
         for place, field in fields.items():
