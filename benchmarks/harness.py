@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 GIB = 1 << 30
 
@@ -52,9 +53,7 @@ def gpu_seconds(launch: Callable[[], object], repeats: int = 15) -> float:
         launch()
     events[-1].record()
     torch.cuda.synchronize()
-    return (
-        statistics.median(a.elapsed_time(b) for a, b in zip(events, events[1:], strict=False)) / 1e3
-    )
+    return statistics.median(a.elapsed_time(b) for a, b in pairwise(events)) / 1e3
 
 
 def gigabytes_per_second(nbytes: int, *launches: Callable[[], object]) -> float:

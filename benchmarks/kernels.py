@@ -33,21 +33,36 @@ def triton_rmsnorm(x, weight, out, length, block: tl.constexpr):
 
 def dequantize(cuda: Any) -> Measurement:
     count = 2**29
-    packed, scales = random_bytes(count // 2).view(torch.int8), random_tensor((count // 128,), torch.float16)
+    packed, scales = (
+        random_bytes(count // 2).view(torch.int8),
+        random_tensor((count // 128,), torch.float16),
+    )
     out, expected = (torch.empty(count, dtype=torch.float16, device="cuda") for _ in range(2))
     rate = partial(gigabytes_per_second, packed.nbytes + scales.nbytes + out.nbytes)
     peers = [
-        partial(triton_dequantize[(count // 128 // groups,)], packed, scales, expected, groups, num_warps=warps)
+        partial(
+            triton_dequantize[(count // 128 // groups,)],
+            packed,
+            scales,
+            expected,
+            groups,
+            num_warps=warps,
+        )
         for groups, warps in ((8, 4), (16, 4), (32, 4), (32, 8), (64, 8))
     ]
     ours = rate(bound(cuda, example(cuda, "dequantize_int4").dequantize, packed, scales, out))
-    result = Measurement("int4 to float16, 2^29 values", "GB/s", ours, {"Triton": rate(*peers)}, {"Triton": 1})
+    result = Measurement(
+        "int4 to float16, 2^29 values", "GB/s", ours, {"Triton": rate(*peers)}, {"Triton": 1}
+    )
     assert torch.equal(out, expected)
     return result
 
 
 def gemv_problem(n: int = 28672, k: int = 8192) -> tuple[Any, ...]:
-    codes, groups = random_bytes(n * k // 2).view(n, -1), random_tensor((n, k // 64), torch.bfloat16)
+    codes, groups = (
+        random_bytes(n * k // 2).view(n, -1),
+        random_tensor((n, k // 64), torch.bfloat16),
+    )
     return codes, groups, random_tensor((k,), torch.bfloat16), random_tensor((n,), torch.bfloat16)
 
 
@@ -66,21 +81,29 @@ def gemv(cuda: Any) -> Measurement:
         theirs.append(partial(torch._weight_int4pack_mm, x[None], shuffled, 128, by_group))
     rate = partial(gigabytes_per_second, sum(array.nbytes for array in problems[0]))
     peers = {"PyTorch": rate(in_turn(theirs))} | limit()
-    result = Measurement("int4 x bfloat16 GEMV, 28,672 x 8,192", "GB/s", rate(in_turn(ours)), peers, {"PyTorch": 1.7})
+    result = Measurement(
+        "int4 x bfloat16 GEMV, 28,672 x 8,192", "GB/s", rate(in_turn(ours)), peers, {"PyTorch": 1.7}
+    )
     y, expected = problems[0][-1].float(), theirs[0]()[0].float()
     assert (y - expected).norm() < 0.01 * expected.norm()
     return result
 
 
 def rmsnorm(cuda: Any, length: int, goals: dict[str, float]) -> Measurement:
-    x, weight = random_tensor((65536, length), torch.bfloat16), random_tensor((length,), torch.bfloat16)
+    x, weight = (
+        random_tensor((65536, length), torch.bfloat16),
+        random_tensor((length,), torch.bfloat16),
+    )
     out, expected = torch.empty_like(x), torch.empty_like(x)
     rate, block = partial(gigabytes_per_second, 2 * x.nbytes), triton.next_power_of_2(length)
     launches = [
         partial(triton_rmsnorm[(len(x),)], x, weight, expected, length, block, num_warps=warps)
         for warps in (4, 8, 16)
     ]
-    peers = {"Triton": rate(*launches), "PyTorch": rate(partial(torch.rms_norm, x, (length,), weight, 1e-6))}
+    peers = {
+        "Triton": rate(*launches),
+        "PyTorch": rate(partial(torch.rms_norm, x, (length,), weight, 1e-6)),
+    }
     ours = rate(bound(cuda, example(cuda, "rmsnorm").rmsnorm, x, weight, out))
     torch.testing.assert_close(out, expected)
     return Measurement(f"RMSNorm, 65,536 rows of {length:,}", "GB/s", ours, peers | limit(), goals)

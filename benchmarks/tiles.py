@@ -20,7 +20,9 @@ def triton_transpose(source, out, n, side: tl.constexpr):
     rows = tl.program_id(0) * side + tl.arange(0, side)[:, None]
     columns = tl.program_id(1) * side + tl.arange(0, side)[None, :]
     inside = (rows < n) & (columns < n)
-    tl.store(out + columns * n + rows, tl.load(source + rows * n + columns, mask=inside), mask=inside)
+    tl.store(
+        out + columns * n + rows, tl.load(source + rows * n + columns, mask=inside), mask=inside
+    )
 
 
 def name_of(dtype: torch.dtype) -> str:
@@ -28,7 +30,10 @@ def name_of(dtype: torch.dtype) -> str:
 
 
 def shifted_destination(cuda: Any, dtype: torch.dtype) -> Measurement:
-    config, count = ms.tuned(dtype, "sm_{}{}".format(*torch.cuda.get_device_capability())), GIB // dtype.itemsize
+    config, count = (
+        ms.tuned(dtype, "sm_{}{}".format(*torch.cuda.get_device_capability())),
+        GIB // dtype.itemsize,
+    )
     load, store = ms.BlockLoad(dtype, *config), ms.BlockStore(dtype, *config)
 
     @cuda.jit
@@ -39,16 +44,30 @@ def shifted_destination(cuda: Any, dtype: torch.dtype) -> Measurement:
     source, padded, rates = random_tensor((count,), dtype), random_tensor((count + 16,), dtype), []
     for offset in range(16 // dtype.itemsize):
         out = padded[offset:][:count]
-        rates.append(gigabytes_per_second(2 * GIB, bound(cuda, copy[-(-count // load.tile_size), config.threads], source, out)))
+        rates.append(
+            gigabytes_per_second(
+                2 * GIB, bound(cuda, copy[-(-count // load.tile_size), config.threads], source, out)
+            )
+        )
         assert torch.equal(source, out)
-    peers = limit() | {"PyTorch": gigabytes_per_second(2 * GIB, partial(torch.mul, source, 1, out=out))}
-    return Measurement(f"y[k:] = x by BlockStore, {name_of(dtype)}, the worst k", "GB/s", min(rates), peers, {LIMIT: 0.95})
+    peers = limit() | {
+        "PyTorch": gigabytes_per_second(2 * GIB, partial(torch.mul, source, 1, out=out))
+    }
+    return Measurement(
+        f"y[k:] = x by BlockStore, {name_of(dtype)}, the worst k",
+        "GB/s",
+        min(rates),
+        peers,
+        {LIMIT: 0.95},
+    )
 
 
 def transpose(cuda: Any, dtype: torch.dtype, n: int, goals: dict[str, float]) -> Measurement:
     source = random_tensor((n, n), dtype)
     out, rate = torch.empty_like(source), partial(gigabytes_per_second, 2 * source.nbytes)
-    ours = rate(bound(cuda, example(cuda, "transpose").transpose, source, out, getattr(ms, name_of(dtype))))
+    ours = rate(
+        bound(cuda, example(cuda, "transpose").transpose, source, out, getattr(ms, name_of(dtype)))
+    )
     assert torch.equal(out, source.T)
     launches = [
         partial(triton_transpose[(-(-n // side),) * 2], source, out, n, side, num_warps=warps)

@@ -25,9 +25,9 @@ class Tiling(NamedTuple):
 
 SMALL = Tiling((64, 64), (32, 32), 64, 32, 3)  # fits the 48 KiB of any GPU
 HOPPER = {
-    ms.float16: Tiling((128, 128), (64, 64), 128, 128, 3),
-    ms.int4: Tiling((128, 128), (64, 64), 128, 32, 3),
-    ms.bin1: Tiling((128, 128), (64, 32), 128, 128, 3),
+    ms.float16: Tiling((128, 128), (64, 64), 128, 128, stages=3, blocks=2),
+    ms.int4: Tiling((128, 128), (64, 64), 128, 64, stages=3, blocks=2),
+    ms.bin1: Tiling((128, 64), (64, 32), 128, 128, stages=3, blocks=3),
 }
 
 
@@ -53,7 +53,9 @@ def gemm_kernel(scalar, tiling, checked=True):
     store = ms.Store(result, space="global", fragment=tile.acc("row"), checked=checked)
     multiply = ms.mma_xor if scalar is ms.bin1 else ms.mma
 
-    @cuda.jit(launch_bounds=(threads, tiling.blocks))
+    bounds = {"launch_bounds": (threads, tiling.blocks)}
+
+    @cuda.jit(**{} if "simulator" in cuda.jit.__module__ else bounds)
     def kernel(a, b, bias, out, steps):
         top = (cuda.blockIdx.y * ROWS_TOGETHER + cuda.blockIdx.x % ROWS_TOGETHER) * rows
         left = cuda.blockIdx.x // ROWS_TOGETHER * columns

@@ -31,7 +31,7 @@ def column_of(value, row, column):
 def search_kernel(queries, codes, nearest):
     top, first = cuda.blockIdx.y * QUERIES, cuda.blockIdx.x * TILES_PER_BLOCK * CODES
     row, steps = cuda.threadIdx.x // 32 * 16, (codes.shape[1] * 8 + DEPTH - 1) // DEPTH
-    count = min(len(codes) - first, TILES_PER_BLOCK * CODES)
+    count = min(codes.shape[0] - first, TILES_PER_BLOCK * CODES)
     fetches = (count + CODES - 1) // CODES * steps
     zeros = store_keys.access_type.fill(0)
     best, distances, columns = zeros + FAR, zeros, zeros.map_indexed(column_of)
@@ -56,7 +56,7 @@ def search_kernel(queries, codes, nearest):
     cuda.syncthreads()
     query = cuda.threadIdx.x // 2
     key = np.int64(load_half_row(candidates, (query, cuda.threadIdx.x % 2 * 32)).min())
-    if top + query < len(queries):
+    if top + query < queries.shape[0]:
         distance, number = key >> INDEX_BITS, first + key % (1 << INDEX_BITS)
         cuda.atomic.min(nearest, top + query, distance << 32 | number)
 

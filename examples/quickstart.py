@@ -1,6 +1,5 @@
 """Halves float16 numbers 16 bytes at a time: on the GPU where there is one, else on the CPU."""
 
-
 import numba
 import numpy as np
 

@@ -28,4 +28,6 @@ def sepia(image, out):
     """Both are uint8 [height, width, 3]."""
     height, width, _ = image.shape
     rows = (height, width * 3)
-    sepia_kernel[(height, -(-width // (PIXELS * THREADS))), THREADS](image.reshape(rows), out.reshape(rows))
+    sepia_kernel[(height, -(-width // (PIXELS * THREADS))), THREADS](
+        image.reshape(rows), out.reshape(rows)
+    )

@@ -37,17 +37,17 @@ def scan_kernels(key, value, config):
             stop = ms.warp_min(
                 np.int32(lane * 4 + np.int32(state[0]) if state[0] != PARTIAL else 129)
             )
-            if stop % 4 == EMPTY:
+            if stop & 3 == EMPTY:
                 continue
-            carried = number(carried + ms.warp_sum(state[1] if lane <= stop // 4 else number(0)))
-            if stop % 4 == COMPLETE:
+            carried = number(carried + ms.warp_sum(state[1] if lane <= stop >> 2 else number(0)))
+            if stop & 3 == COMPLETE:
                 return carried
             nearest -= 32
 
     @cuda.jit
     def scan(keys, values, out, states):
         tile, thread = cuda.blockIdx.x, cuda.threadIdx.x
-        first, warp, lane = tile * store.tile_size, thread // 32, thread % 32
+        first, warp, lane = tile * store.tile_size, thread >> 5, thread & 31
         before = load_key.masked(keys, max(first + thread * items - 1, 0))
         own_keys = load_keys(keys, first)
         sums = load_values(values, first)
@@ -84,8 +84,9 @@ def scan_kernels(key, value, config):
         cuda.syncthreads()
 
         running = ends[warps, 1]
-        for w in range(warp):
-            running = ends[w, 1] if ends[w, 0] else number(running + ends[w, 1])
+        for w in range(warps - 1):
+            if w < warp:
+                running = ends[w, 1] if ends[w, 0] else number(running + ends[w, 1])
         lower_total, lower_restarts = ms.shuffle(total, lane - 1), ms.shuffle(restarts, lane - 1)
         if lane:
             running = lower_total if lower_restarts else number(running + lower_total)
@@ -102,7 +103,7 @@ def scan_kernels(key, value, config):
 
 
 def scan_by_key(keys, values, out, states=None, config=None):
-    """`states` is scratch space, two values for each tile. Keys are integers; values have 32 or 64 bits."""
+    """Keys are integers, and values have 32 or 64 bits. `states` is scratch: two values a tile."""
     key, value = (ms.Vector(array.dtype, 1).scalar for array in (keys, values))
     sizes = keys.dtype.itemsize, values.dtype.itemsize
     config = config or CONFIGS.get(sizes) or ms.tuned(f"uint{8 * max(sizes)}")

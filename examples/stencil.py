@@ -22,7 +22,8 @@ def laplacian_kernel(grid, out):
         centre = load(tile, (y, x))
         line = ms.concat(load(tile, (y, x - LANES)), centre, load(tile, (y, x + LANES)))
         around = load(tile, (y - 1, x)) + load(tile, (y + 1, x)) + line[3:7] + line[5:9]
-        store.masked(out, (top + row, left + column), around - centre * 4, where=top + row < len(out))
+        has_row = top + row < out.shape[0]
+        store.masked(out, (top + row, left + column), around - centre * 4, where=has_row)
 
 
 def laplacian(grid, out):

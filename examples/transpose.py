@@ -7,19 +7,20 @@ from numba import cuda
 import memspace as ms
 
 # By the scalar's bits: the tile's rows and columns.
-TILES = {1: (256, 256), 4: (256, 128), 8: (128, 128), 16: (128, 64), 32: (64, 64), 64: (32, 32)}
+TILES = {1: (256, 256), 4: (256, 128), 8: (128, 256), 16: (128, 128), 32: (64, 64), 64: (32, 32)}
+SECTOR_BYTES = 32
 
 
 @cache
-def transpose_kernel(scalar, is_aligned, tile, threads, align=32, method=None):
+def transpose_kernel(scalar, is_aligned, tile, threads):
     store = ms.Store(scalar, min(128 // scalar.bits, 32), "global")
     lanes, (rows, columns) = store.access_size, tile
     # Where the rows of the result are not aligned, each is written from a little earlier, so that
     # its accesses are. The tile then takes in that many more rows of the source.
-    halo = 0 if is_aligned else align * 8 // scalar.bits
+    halo = 0 if is_aligned else SECTOR_BYTES * 8 // scalar.bits
     shape = (halo + rows, columns)
     layout = ms.swizzled(shape, scalar, rows_apart=lanes)
-    copy = ms.TileCopy(scalar, shape, threads, layout, method if is_aligned else "registers")
+    copy = ms.TileCopy(scalar, shape, threads, layout, "registers")
 
     # A warp writes 8 pieces in each of 4 rows, read from different banks.
     apart, bands = max(32 // scalar.bits, 1), rows // (8 * lanes)
@@ -27,7 +28,8 @@ def transpose_kernel(scalar, is_aligned, tile, threads, align=32, method=None):
     column_of = ms.Layout((8, 4, bands, apart, columns // (4 * apart)), (0, apart, 0, 1, 4 * apart))
     steps = rows * columns // (lanes * threads)
 
-    @cuda.jit
+    # Without bounds the assembler saves registers by making the loads wait for each other.
+    @cuda.jit(**{} if "simulator" in cuda.jit.__module__ else {"launch_bounds": (threads, 4)})
     def kernel(source, out, length):
         top, left = cuda.blockIdx.x * rows, cuda.blockIdx.y * columns
         staged = copy.tile()
@@ -36,7 +38,7 @@ def transpose_kernel(scalar, is_aligned, tile, threads, align=32, method=None):
             piece = step * threads + (cuda.threadIdx.x & threads - 1)
             row, column = row_of(piece), column_of(piece)
             if halo:
-                row -= store.overhang(out, (left + column, top), align)
+                row -= store.overhang(out, (left + column, top), SECTOR_BYTES)
             values = staged.column((halo + row, column), lanes)
             store.masked(
                 out, (left + column, top + row), values, length, left + column < out.shape[0]
@@ -45,10 +47,10 @@ def transpose_kernel(scalar, is_aligned, tile, threads, align=32, method=None):
     return kernel, halo
 
 
-def transpose(source, out, scalar, tile=None, threads=256, align=32, method=None):
+def transpose(source, out, scalar, tile=None, threads=256):
     """`out = source.T`. Scalars of less than a byte are packed along the rows of both."""
     tile = tile or TILES[scalar.bits]
     is_aligned = source.strides[0] % 16 == 0 and out.strides[0] % 16 == 0
-    kernel, halo = transpose_kernel(scalar, is_aligned, tile, threads, align, method)
+    kernel, halo = transpose_kernel(scalar, is_aligned, tile, threads)
     grid = -(-(len(source) + halo) // tile[0]), -(-len(out) // tile[1])
     kernel[grid, threads](source, out, len(source))

@@ -75,3 +75,7 @@ def __getattr__(name: str) -> Any:
     if name in _TOOLS:
         return getattr(import_module(_TOOLS[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals().keys() - {"Any", "TYPE_CHECKING", "import_module"} | {*_TOOLS, "testing"}]

@@ -208,7 +208,9 @@ COMMANDS = {
     "inspect": Command("report a kernel's memory accesses", run_inspect, add_inspect_arguments),
     "explain": Command("show a policy's plan and code", run_explain, add_explain_arguments),
     "support": Command("print what each architecture supports", run_support),
-    "tune": Command("measure the block policies' defaults on this GPU", run_tune, add_tune_arguments),
+    "tune": Command(
+        "measure the block policies' defaults on this GPU", run_tune, add_tune_arguments
+    ),
 }
 
 

@@ -18,18 +18,18 @@ def installed_version(distribution: str) -> str | None:
 def numba_cuda_problem() -> str | None:
     """Why numba-cuda cannot compile here, or None if it can. Imports no compiler."""
     if installed_version("numba-cuda") is None:
-        return "numba-cuda is not installed: install memspace[cu13] or memspace[cu12]."
+        return "numba-cuda is not installed: install memspace with its cu13 or cu12 extra."
     if np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":
         return (
             f"numba-cuda cannot compile anything under NumPy {np.__version__}: "
-            "install 'numpy<2.5', or use numba-cuda-mlir (memspace[mlir])."
+            "install 'numpy<2.5', or use numba-cuda-mlir (the mlir extra)."
         )
     return None
 
 
 def mlir_problem() -> str | None:
     if installed_version("numba-cuda-mlir") is None:
-        return "numba-cuda-mlir is not installed: install memspace[mlir]."
+        return "numba-cuda-mlir is not installed: install memspace with its mlir extra."
     return None
 
 

@@ -6,10 +6,26 @@ import memspace as ms
 
 SCALARS = [
     getattr(ms, name)
-    for name in (
-        "bin1 int4 uint4 float4_e2m1fn int8 uint8 float8_e4m3fn float8_e5m2 int16 uint16 float16 "
-        "bfloat16 int32 uint32 float32 int64 uint64 float64"
-    ).split()
+    for name in [
+        "bin1",
+        "int4",
+        "uint4",
+        "float4_e2m1fn",
+        "int8",
+        "uint8",
+        "float8_e4m3fn",
+        "float8_e5m2",
+        "int16",
+        "uint16",
+        "float16",
+        "bfloat16",
+        "int32",
+        "uint32",
+        "float32",
+        "int64",
+        "uint64",
+        "float64",
+    ]
 ]
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from .emit.builder import builder, on_gpu
-from .emit.ptx import permute_bytes
+from .emit.ptx import permute_bytes, pick_word, replace_word
 from .emit.values import Number, Value, as_value, concat, constant, interleave, select
 from .scalars import Scalar, bin1, boolean, int4, int8, uint8, uint16, uint32
 
@@ -104,6 +104,8 @@ class Lanes:
         index, shift = self._locate(lane)
         if isinstance(index, int):
             unit = units[index]
+        elif _selects_in_ptx(units):
+            unit = pick_word(units, index)
         else:
             unit = units.padded(1 << (units.lanes - 1).bit_length())
             while half := unit.lanes // 2:
@@ -120,6 +122,9 @@ class Lanes:
             return self.with_words(
                 concat([units, units[index] & ~field | bits], picks).view(uint32)
             )
+        if _selects_in_ptx(units):
+            kept = pick_word(units, index) & ~field if self.scalar.bits < WORD_BITS else 0
+            return self.with_words(replace_word(units, index, bits | kept))
         is_here = constant(uint32, range(units.lanes)) == index
         return self.with_words(select(is_here, units & ~field | bits, units).view(uint32))
 
@@ -142,6 +147,12 @@ class Lanes:
             return Lanes.of_codes(scalar, self.codes.broadcast(count))
         word = self.codes.to(uint32) * repeated(1, scalar.bits)
         return Lanes.of_words(scalar, count, word.broadcast(word_count(scalar, count)))
+
+
+def _selects_in_ptx(units: Value) -> bool:
+    """Many selects make a loop over the lanes look too big to unroll. One statement does not, and
+    the assembler folds it once the lane is a constant."""
+    return on_gpu() and units.scalar is uint32 and units.lanes > 4
 
 
 def _low_bits(scalar: Scalar) -> int:

@@ -117,7 +117,8 @@ class VectorValue(Elementwise):
 
     @operation
     def any(self) -> Value:
-        return any_bit((self != 0).payload)
+        # A float has two zeros, but an integer is zero only when all its bits are.
+        return any_bit((self != 0 if self.type.scalar.is_float else self).payload)
 
     @operation
     def all(self) -> Value:

@@ -115,4 +115,4 @@ gemm_kernel(const char* a, const char* b, const void* bias, void* out, size_t n,
 
 TWIN(float16, FLOAT16, 128, 128, 64, 64, 3)
 TWIN(int4, INT4, 128, 128, 64, 64, 3)
-TWIN(bin1, BIN1, 128, 128, 64, 32, 3)
+TWIN(bin1, BIN1, 128, 64, 64, 32, 3)

@@ -90,7 +90,9 @@ class Mover:
             for place, across in islice(self._runs(lanes), band_lanes // lanes):
                 row, column = (origin[k] + place[k] + down[k] + across[k] for k in (0, 1))
                 inside = in_range(row, rows) & in_range(column, columns)
-                count = inside if lanes == 1 else inside.to(int64) * clamp(columns - column, 0, lanes)
+                count = (
+                    inside if lanes == 1 else inside.to(int64) * clamp(columns - column, 0, lanes)
+                )
                 runs.append((self.placement.scalar_pointer(row, column), count))
             held = contents.with_words(words)
             moved = move(gather([held], range(band_lanes)), runs)

@@ -12,7 +12,7 @@ from ..vector.emit.builder import on_gpu
 from ..vector.emit.checks import Rule, scratch_memory
 from ..vector.emit.memory import Pointer, select_pointer
 from ..vector.emit.threads import WARP_THREADS, block_threads, thread_index
-from ..vector.emit.values import Number, clamp, greater, in_range, select
+from ..vector.emit.values import Number, clamp, in_range, select
 
 _MAX_PITCH_SCALARS = 2**31  # the instructions take a 32-bit stride
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import importlib
 import inspect as python_inspect
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+from ..compilers import mlir_problem, numba_cuda_problem
 from ..vector.arch import Arch, compiling_for
 from .advice import advise
 from .isolation import hushed
@@ -17,7 +19,6 @@ from .ptx import Module, parse_ptx
 from .ptx_memory import ptx_movement
 from .records import Binary, Findings, InspectionError, Parameter
 from .report import Report
-from ..compilers import mlir_problem, numba_cuda_problem
 from .signatures import TypeSystem, describe_pointer, leaves
 from .sources import read_sources
 from .toolkit import assemble, require_target
@@ -53,7 +54,16 @@ def inspect(
             f"{function.__name__} is a device function: inspect a kernel that calls it."
         )
     with compiling_for(target), hushed():
-        binary = module.compile_kernel(function, options, arguments, target)
+        try:
+            binary = module.compile_kernel(function, options, arguments, target)
+        except Exception as error:  # each compiler has classes of its own
+            if excess := re.search(r"too much shared data \((\w+) bytes, (\w+) max", str(error)):
+                used, limit = (int(number, 16) for number in excess.groups())
+                raise InspectionError(
+                    f"{function.__name__} declares {used} bytes of shared memory, but {target} "
+                    f'allows {limit}. A launch on Hopper allows more: inspect with arch="sm_90a".'
+                ) from None
+            raise
     findings = read_binary(binary, function.__name__, target, compiler)
     return _report(findings, binary.pointers.values())
 

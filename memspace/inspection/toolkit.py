@@ -11,7 +11,7 @@ from pathlib import Path
 from ..vector.arch import OLDEST_SM, Arch
 from .records import InspectionError
 
-INSTALL = "install memspace[cu13], memspace[cu12] or memspace[mlir]"
+INSTALL = "install memspace with its cu13, cu12 or mlir extra"
 
 
 def require_target(arch: Arch) -> None:

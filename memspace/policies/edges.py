@@ -25,6 +25,8 @@ def shift_down(words: Value, bits: Number, below_bits: int) -> Value:
     The result is `below_bits` shorter.
     """
     bits, step = as_value(bits, uint32), below_bits // WORD_BITS // 2
+    if on_gpu():  # or LLVM would widen each test below to the 64 bits that it came from
+        bits = instruction("mov.b32", uint32, bits)
     while step:
         words = select((bits & step * WORD_BITS) != 0, words[step:], words[:-step])
         step //= 2
@@ -34,9 +36,11 @@ def shift_down(words: Value, bits: Number, below_bits: int) -> Value:
     return words[:-1] >> bits | words[1:] << 1 << WORD_BITS - 1 - bits
 
 
-def load_shifted(start: Pointer, nbytes: int, skipped_bits: Number, route: Route) -> Value:
+def load_shifted(
+    start: Pointer, nbytes: int, skipped_bits: Number, route: Route, where: Number = True
+) -> Value:
     """`nbytes` that begin some bits into an aligned access: one more such access, and a shift."""
-    words = load(start, nbytes + route.max_bytes, route)
+    words = load(start, nbytes + route.max_bytes, route, where)
     return shift_down(words, skipped_bits, route.max_bytes * 8)
 
 

@@ -20,7 +20,6 @@ from ..vector.emit.values import (
     convert,
     either,
     greater,
-    in_range,
     negate,
 )
 from ..vector.errors import PolicyError
@@ -157,8 +156,8 @@ class VectorPlan(Plan):
         contiguous = Rule(
             is_contiguous,
             ValueError,
-            "the last axis is strided or swizzled here, but an exact call needs its scalars contiguous: use "
-            ".masked, or a contiguous copy.",
+            "the last axis is strided or swizzled here, but an exact call needs its scalars "
+            "contiguous: use .masked, or a contiguous copy.",
         )
         aligned = Rule(
             self._misfit(row, pointer, index) == 0,

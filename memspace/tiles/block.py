@@ -101,7 +101,8 @@ class BlockPolicy(Static):
 
     def __repr__(self) -> str:
         unchecked = ", checked=False" * (not self.checked)
-        return f"{self._name}({self.scalar}, {self.threads}, {self.items}, {self.algorithm!r}{unchecked})"
+        sizes = f"{self.scalar}, {self.threads}, {self.items}"
+        return f"{self._name}({sizes}, {self.algorithm!r}{unchecked})"
 
 
 class _Call:
@@ -227,7 +228,7 @@ class BlockStore(BlockPolicy):
     masked = __call__
 
     def _unstripe(self, call: _Call, value: VectorValue) -> Value:
-        """Neighbouring threads hold the parts of a byte, so they swap items until each has its own."""
+        """Neighbouring threads hold the parts of a byte, so they swap items first."""
         staging = Staging.allocate(self.threads, self.threads, self.items, call.thread)
         staging.sync()
         for k in range(self.items):

@@ -47,7 +47,7 @@ def _from_lane(lanes: Lanes, source: Number) -> Lanes:
 
 @operation
 def shuffle(value: Any, lane: Any) -> Any:
-    """The number or vector that a lane of the warp passes, or one's own if there is no such lane."""
+    """The number or vector that a lane of the warp passes; one's own if there is no such lane."""
     if not is_integer(lane):
         raise UsageError(f"shuffle got the lane {lane!r}, but takes an integer.")
     lane = convert(lane, int64)

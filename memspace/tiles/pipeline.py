@@ -74,7 +74,7 @@ class Stages(Record):
         )
 
     def _allow_only(self, ready: list[SharedTile]) -> None:
-        """The simulator's copies are done at once, so it must be told what the GPU would race on."""
+        """The simulator's copies are done at once, so it is told what the GPU would race on."""
         if not on_gpu() and (state := cpu().simulated_thread().state) is not None:
             every = [
                 tile for stage in range(self.type.pipeline.stages) for tile in self._tiles(stage)
@@ -116,7 +116,7 @@ class Stages(Record):
 
     @operation
     def wait(self) -> Any:
-        """The oldest stage that was fetched: its tile, or a tuple of them. It frees the one before."""
+        """The oldest fetched stage: its tile, or a tuple of them. It frees the one before."""
         pipeline, in_flight = self.type.pipeline, self._get("in_flight")
         sentence = "wait: nothing has been fetched, so it would never return. Call fetch() first."
         is_fetched = pipeline.check(Rule(in_flight != 0, ValueError, sentence))
@@ -195,7 +195,7 @@ class Pipeline(Static):
 
     @operation
     def open(self) -> Stages:
-        """Allocate the stages. Every thread of the block calls this, and each `fetch` and `wait`."""
+        """Allocate the stages. All the block's threads call this, and each `fetch` and `wait`."""
         for copy in self.copies:
             check_block(copy.caller(writes=False), copy.threads)
         words = len(_FIELDS) + len(self.copies)

@@ -75,7 +75,7 @@ class SharedTile(RowSource):
         if tile.run_lanes < min(lanes, tile.shape[-1]) and nbytes > 1:
             raise caller.refuse(
                 f"an access of {lanes} scalars would cross a chunk of {tile.layout}, which keeps "
-                f"only {tile.run_lanes} together: use a narrower access, or ms.swizzled."
+                f"only {tile.run_lanes} together: use a narrower access."
             )
         if everywhere and nbytes > tile.width_bytes:
             raise caller.refuse(
@@ -123,7 +123,7 @@ class SharedTile(RowSource):
 
     @operation
     def column(self, index: Any, lanes: Any) -> VectorValue:
-        """A vector from consecutive rows, starting at `index`: an access for each, and one check."""
+        """A vector from consecutive rows, from `index` on: an access for each, and one check."""
         tile = self.type
         caller = Caller("column", tile.scalar, "shared", writes=False, checked=True)
         if len(tile.shape) < 2 or type(lanes) is not int or lanes > tile.shape[-2]:

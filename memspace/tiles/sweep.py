@@ -62,7 +62,9 @@ def sweep(
 def tune_copy(cuda: Any, scalar_bytes: int, array_bytes: int) -> TunedRow:
     """The block that is fastest over an aligned copy and one between odd offsets."""
     dtype, count = np.dtype(f"uint{8 * scalar_bytes}"), array_bytes // scalar_bytes
-    source = cuda.to_device(np.frombuffer(np.random.default_rng(0).bytes(array_bytes), dtype).copy())
+    source = cuda.to_device(
+        np.frombuffer(np.random.default_rng(0).bytes(array_bytes), dtype).copy()
+    )
     out = cuda.device_array(count, dtype)
     pairs = (source, out), (source[3:], out[1:-2])
 

@@ -33,7 +33,8 @@ def swizzle_bytes(tile: TileType) -> int:
     if len(box) > MAX_RANK or max(box) > MAX_BOX_EXTENT or row_bytes % CHUNK_BYTES:
         raise PolicyError(
             f"TMA cannot copy a tile of {tile.shape}: it takes up to {MAX_RANK} axes of up to "
-            f"{MAX_BOX_EXTENT}, in rows of a multiple of {CHUNK_BYTES} bytes. Use method='cp.async'."
+            f"{MAX_BOX_EXTENT}, in rows of a multiple of {CHUNK_BYTES} bytes. "
+            "Use method='cp.async'."
         )
     layouts = {0: row_major(tile.shape)}
     if row_bytes in (32, 64, 128):
@@ -42,8 +43,8 @@ def swizzle_bytes(tile: TileType) -> int:
         if np.array_equal(tile_type(layout, tile.scalar).offsets, tile.offsets):
             return span
     raise PolicyError(
-        f"TMA cannot write {tile.layout}: it knows ms.row_major, and ms.swizzled for rows of 32, 64 "
-        "or 128 bytes. Use one of those, or method='cp.async'."
+        f"TMA cannot write {tile.layout}: it knows ms.row_major, and ms.swizzled for rows of 32, "
+        "64 or 128 bytes. Use one of those, or method='cp.async'."
     )
 
 

@@ -11,13 +11,14 @@ import numpy as np
 
 from ..policies.rows import Caller
 from ..policies.views import numba_view
+from ..vector.arch import Needs
 from ..vector.emit.builder import builder, on_gpu, require
 from ..vector.emit.checks import Rule
 from ..vector.emit.flow import when
 from ..vector.emit.memory import Array, Pointer
 from ..vector.emit.ptx import ptx
 from ..vector.emit.threads import sync_block
-from ..vector.emit.values import Number, negate
+from ..vector.emit.values import negate
 from ..vector.errors import PolicyError
 from ..vector.operation import operation
 from ..vector.scalars import Scalar, as_scalar
@@ -28,7 +29,6 @@ from .shared_tile import SharedTile, TileType, tile_type
 from .team import MAX_BLOCK_THREADS, check_block, member_index
 from .tensor_maps import TMA_NEEDS
 from .transfer import ASYNC_BYTES, ASYNC_NEEDS, Transfer, chunk_bytes, is_zero
-from ..vector.arch import Needs
 
 COPY_METHODS = {"registers": Needs(), "cp.async": ASYNC_NEEDS, "tma": TMA_NEEDS}
 MAX_THREAD_CHUNKS = 64
@@ -109,7 +109,7 @@ class TileCopy(Static):
     def prepare(self, array: Any) -> Any:
         """The kernel argument for an array that this copies from or to. Make it once, and keep it.
 
-        It is `policy.view(array)`, which under "tma" comes paired with its tensor map.
+        It is a view that Numba accepts, which under "tma" comes paired with its tensor map.
         """
         is_foreign = hasattr(array, "view") and not hasattr(array, "copy_to_host")
         array = numba_view(array, self.scalar, "TileCopy") if is_foreign else array
@@ -129,7 +129,8 @@ class TileCopy(Static):
 
     def suits_tma(self, array: Any) -> bool:
         """Whether TMA can address a device array. One that it cannot is copied by the threads."""
-        return self.method == "tma" and self._tensor_map(array) is not None
+        is_on_device = hasattr(array, "__cuda_array_interface__")
+        return self.method == "tma" and is_on_device and self._tensor_map(array) is not None
 
     @property
     def is_async(self) -> bool:

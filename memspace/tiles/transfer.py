@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..vector.emit import memory
 from ..vector.emit.flow import loop, when
 from ..vector.emit.memory import Array, Pointer, Route
 from ..vector.emit.ptx import ptx
-from ..vector.emit.values import Number, as_value, clamp, convert, greater, in_range, negate, select
+from ..vector.emit.values import Number, as_value, clamp, convert, in_range, negate, select
 from ..vector.markers import EDGE
 from ..vector.scalars import int64, uint32
 from ..vector.vectors import VectorValue
@@ -116,23 +117,23 @@ class Transfer:
             source = self.corner + self._distance(places) + self._distance(step)
             yield source, self.tile.pointer(places, step), exists
 
-    def _for_edge_chunks(
-        self, batch: int, move: Callable[[list[tuple[Places, Number]]], None]
-    ) -> None:
-        """`move` takes a few chunks at a time: their places, and whether each exists."""
+    def _for_chunks(self, move: Callable[[Places, Number], None]) -> None:
+        """A loop over this thread's chunks: their places, and whether each exists."""
         count = math.prod(self.grid)
-        steps = -(-count // self.threads)
-        batch = -(-steps // -(-steps // batch))  # as even as can be
 
         def step(number: Number, state: None) -> None:
-            chunks = [
-                (convert(number, int64) * batch + k) * self.threads + self.thread
-                for k in range(batch)
-            ]
-            is_even = count % (batch * self.threads) == 0
-            move([(self._places(chunk), is_even or chunk < count) for chunk in chunks])
+            chunk = convert(number, int64) * self.threads + self.thread
+            move(self._places(chunk), count % self.threads == 0 or chunk < count)
 
-        loop(0, -(-count // (batch * self.threads)), step)
+        loop(0, -(-count // self.threads), step)
+
+    def _move_shifted(self, chunks: list[tuple[Pointer, Pointer, Number]]) -> None:
+        route, loaded = Route("global", max_bytes=self.nbytes, edge=True), []
+        for source, _, exists in chunks:
+            skipped = source.misalignment(self.nbytes)
+            loaded.append(load_shifted(source + -skipped, self.nbytes, skipped * 8, route, exists))
+        for words, (_, target, exists) in zip(loaded, chunks, strict=True):
+            memory.store(target, words, self.nbytes, SHARED, exists)
 
     def _in_array(self, places: Places) -> tuple[Places, Number]:
         """A chunk's index in the array, and whether its row is there."""
@@ -175,46 +176,45 @@ class Transfer:
             for words, (_, target, exists) in zip(loaded, chunks, strict=True):
                 memory.store(target, words, self.nbytes, SHARED, exists)
 
-        def zero_filled(chunks: list[tuple[Places, Number]]) -> None:
-            for places, exists in chunks:
-                index, has_row = self._in_array(places)
-                left = clamp(
-                    bytes_before(self.extents[-1] - index[-1], self.scalar), 0, self.nbytes
-                )
-                source = self.corner + self._distance(places)
-                self._start_async(
-                    source, self.tile.pointer(places), exists, select(has_row, left, 0)
-                )
+        def zero_filled(places: Places, exists: Number) -> None:
+            index, has_row = self._in_array(places)
+            left = clamp(bytes_before(self.extents[-1] - index[-1], self.scalar), 0, self.nbytes)
+            source, size = self.corner + self._distance(places), select(has_row, left, 0)
+            self._start_async(source, self.tile.pointer(places), exists, size)
 
-        def masked(chunks: list[tuple[Places, Number]]) -> None:
-            sites = [(self._in_array(places), exists) for places, exists in chunks]
-            loaded = [
-                plan.load_masked(self.array, at, fill, None, row & exists)
-                for (at, row), exists in sites
-            ]
-            for vector, (places, exists) in zip(loaded, chunks, strict=True):
-                memory.store(self.tile.pointer(places), vector.payload, self.nbytes, SHARED, exists)
+        def masked(places: Places, exists: Number) -> None:
+            index, has_row = self._in_array(places)
+            vector = plan.load_masked(self.array, index, fill, None, has_row & exists)
+            memory.store(self.tile.pointer(places), vector.payload, self.nbytes, SHARED, exists)
 
-        def shifted(chunks: list[tuple[Places, Number]]) -> None:
-            route, loaded = Route("global", max_bytes=self.nbytes, edge=True), []
-            for places, exists in chunks:
-                source = self.corner + select(exists, self._distance(places), 0)
-                skipped = source.misalignment(self.nbytes)
-                loaded.append(load_shifted(source + -skipped, self.nbytes, skipped * 8, route))
-            for words, (places, exists) in zip(loaded, chunks, strict=True):
-                memory.store(self.tile.pointer(places), words, self.nbytes, SHARED, exists)
+        def shifted(places: Places, exists: Number) -> None:
+            source = self.corner + self._distance(places)
+            self._move_shifted([(source, self.tile.pointer(places), exists)])
 
-        # The first that applies is taken: (when, how, chunks at a time).
-        ways = [(True, masked, 1)]
+        def all_shifted() -> None:
+            """Unrolled, which a pipeline's loop has no registers to spare for."""
+            chunks = self._whole_chunks()
+            while batch := list(islice(chunks, _SHIFTED_BATCH)):
+                self._move_shifted(batch)
+
+        # The first that applies is taken.
+        ways: list[tuple[Number, Callable[[], None]]] = [(True, partial(self._for_chunks, masked))]
         if self.nbytes >= 4:
-            ways.insert(0, (self._has_margins(), shifted, 2 if is_async else _SHIFTED_BATCH))
+            ways.insert(
+                0,
+                (
+                    self._has_margins(),
+                    partial(self._for_chunks, shifted) if is_async else all_shifted,
+                ),
+            )
         if is_async and is_zero(fill):
-            ways.insert(0, (self.is_aligned & (self.origin[-1] >= 0), zero_filled, 1))
+            from_start = self.is_aligned & (self.origin[-1] >= 0)
+            ways.insert(0, (from_start, partial(self._for_chunks, zero_filled)))
 
         def at_edge() -> None:
             is_left = self.valid
-            for applies, move, batch in ways:
-                when(is_left & applies, partial(self._for_edge_chunks, batch, move))
+            for applies, move in ways:
+                when(is_left & applies, move)
                 is_left &= negate(applies)
 
         when(where & self.is_whole, whole)
@@ -249,16 +249,14 @@ class Transfer:
                     exists,
                 )
 
-        def masked(chunks: list[tuple[Places, Number]]) -> None:
-            for places, exists in chunks:
-                index, has_row = self._in_array(places)
-                words = memory.load(self.tile.pointer(places), self.nbytes, SHARED, exists)
-                plan.store_masked(
-                    self.array, index, VectorValue(plan.access_type, words), None, has_row & exists
-                )
+        def masked(places: Places, exists: Number) -> None:
+            index, has_row = self._in_array(places)
+            words = memory.load(self.tile.pointer(places), self.nbytes, SHARED, exists)
+            vector = VectorValue(plan.access_type, words)
+            plan.store_masked(self.array, index, vector, None, has_row & exists)
 
         when(where & self.is_whole, whole)
-        when(where & self.valid & negate(self.is_whole), lambda: self._for_edge_chunks(1, masked))
+        when(where & self.valid & negate(self.is_whole), partial(self._for_chunks, masked))
 
     def tma_index(self, lowest: int) -> tuple[list[Number], Number]:
         """The index as TMA counts it, and whether TMA takes it."""

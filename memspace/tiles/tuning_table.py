@@ -85,7 +85,7 @@ class TuningTable:
             reason = f"it lacks {problem}." if isinstance(problem, KeyError) else str(problem)
             raise PolicyError(
                 f"{path} is not a tuning table that this memspace reads: {reason.rstrip('.')}. "
-                "Move it away and run `memspace tune`."
+                "Run `memspace tune --output` with a new file's name."
             ) from None
 
     def write(self, path: str | Path) -> None:

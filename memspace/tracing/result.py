@@ -113,7 +113,7 @@ class Trace(Totals):
         try:
             from .picture import draw
         except ModuleNotFoundError as error:
-            raise ImportError("Drawing needs matplotlib: pip install 'memspace[plot]'.") from error
+            raise ImportError("Drawing needs matplotlib: pip install matplotlib.") from error
         figure = draw(self._title(), self.lines)
         if path is not None:
             figure.savefig(path)

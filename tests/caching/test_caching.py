@@ -25,7 +25,8 @@ class Installation:
 
     def run(self, script, *arguments, **variables):
         """Whether each of the script's functions came from the cache."""
-        variables |= {"PYTHONPATH": str(self.folder), "NUMBA_CACHE_DIR": str(self.folder / "cache")}
+        path = os.pathsep.join([str(self.folder), *sys.path])
+        variables |= {"PYTHONPATH": path, "NUMBA_CACHE_DIR": str(self.folder / "cache")}
         result = subprocess.run(
             [sys.executable, Path(__file__).with_name(script), *arguments],
             env={**os.environ, **variables},

@@ -150,7 +150,7 @@ def test_other_bad_places():
     with pytest.raises(IndexError, match="376 columns from column 0"):
         flat_a(halves(15 * 24 + 15), 0)
     for call in (mma_a, mma_a.masked):
-        with pytest.raises(IndexError, match="out of bounds on axis 0.*It is 2"):
+        with pytest.raises(IndexError, match=r"out of bounds on axis 0.*It is 2"):
             call(halves(2, 16, 16), (2, 0, 0))
     for call in (nibbles, nibbles.masked):
         with pytest.raises(ValueError, match="column 1 is misaligned"):

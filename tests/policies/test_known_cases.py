@@ -144,3 +144,14 @@ def test_access_size_counts_scalars(target):
     policy = ms.Load(ms.float16, 16)
     assert policy.nbytes == 32 and "2 x ld.v4.b32" in repr(policy)
     assert loaded(target, policy, HALVES, 0, float) == list(range(16))
+
+
+def test_a_negated_narrow_integer_keeps_its_sign(target):
+    load, store = ms.Load(ms.int16, 4), ms.Store(ms.int16, 4)
+
+    def body(i, source, out):
+        store(out, 0, load.masked(source, -source[1], fill=-source[0]))
+
+    source, out = np.array([7, 2, 3, 4], np.int16), ms.aligned_empty(4, ms.int16)
+    target.run(body, 1, source, out)
+    assert out.tolist() == [-7, -7, 7, 2]

@@ -180,7 +180,7 @@ def test_kernels(cuda_target, case):
     body, threads = target.device(body_of(case, target)), 1 if case.writes else 4
 
     def kernel(array, calls, lanes):
-        for i in range(cuda.threadIdx.x, len(calls), threads):
+        for i in range(cuda.threadIdx.x, calls.shape[0], threads):
             body(i, array, calls, lanes)
 
     kernel = target.jit(kernel)

@@ -12,16 +12,16 @@ def test_reductions(cuda_target, threads):
     def kernel(values, out):
         thread = cuda.threadIdx.x
         x = values[thread]
-        out[0, thread], out[1, thread] = ms.warp_sum(x), ms.warp_min(np.float64(x))
-        out[2, thread] = ms.warp_max(pair(x, 0))[0]
+        out[0, thread], out[1, thread] = np.int64(ms.warp_sum(x)), ms.warp_min(np.float64(x))
+        out[2, thread] = np.int64(ms.warp_max(pair(x, 0))[0])
         for k in range(2):
-            out[3 + k, thread] = ms.block_sum(pair(x, 100))[k]
+            out[3 + k, thread] = np.int64(ms.block_sum(pair(x, 100))[k])
         out[5, thread], out[6, thread] = (
             ms.block_min(np.float32(x)),
             ms.block_max(np.int64(x) << 33) >> 33,
         )
         ms.sync_warp()
-        out[7, thread] = ms.shuffle(x, thread % 32 + 3)
+        out[7, thread] = np.int64(ms.shuffle(x, thread % 32 + 3))
 
     values = np.random.default_rng(threads).integers(-128, 128, threads).astype(np.int8)
     out = np.zeros((8, threads), np.int64)

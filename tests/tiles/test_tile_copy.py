@@ -59,8 +59,8 @@ def window(codes, origin, shape):
 
 
 def helpers(cuda_target, scalar, shape):
-    """Device functions for a tile of any rank: an array's index, and a flat number's in the tile."""
-    a, b, c = (*shape, 1, 1)[:3]
+    """Device functions for any rank: an array's index, and a flat number's in the tile."""
+    _, b, c = (*shape, 1, 1)[:3]
     index_of = [
         lambda origins, k: (1, origins[k, 0]),
         lambda origins, k: (1, origins[k, 0], origins[k, 1]),
@@ -257,3 +257,14 @@ def test_a_method_is_gated_by_architecture(compiler, method, arch, needed):
     kernel, arguments = round_trip(ms.TileCopy(ms.float32, (32, 32), 128, method=method))
     with pytest.raises(Exception, match=f"not available on {arch}: it needs {needed}"):
         ms.inspect(compiler.jit(kernel), arguments, arch=arch)
+
+
+def test_too_much_shared_memory_for_the_architecture_is_explained(compiler):
+    def kernel(out):
+        staged = ms.shared_array(20_000, ms.int32)
+        staged[out[0]] = 1
+        out[1] = staged[out[2]]
+
+    with pytest.raises(ValueError, match=r"80000 bytes of shared memory.*sm_90a"):
+        ms.inspect(compiler.jit(kernel), "int32[::1]")
+    assert ms.inspect(compiler.jit(kernel), "int32[::1]", "sm_90a").shared_bytes >= 80_000

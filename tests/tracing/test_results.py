@@ -107,5 +107,5 @@ def test_the_picture_puts_each_lane_over_its_sector_and_bank(trace, tmp_path):
 def test_drawing_without_matplotlib_names_the_extra(trace, monkeypatch):
     monkeypatch.delitem(sys.modules, "memspace.tracing.picture", raising=False)
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    with pytest.raises(ImportError, match=r"memspace\[plot\]"):
+    with pytest.raises(ImportError, match="pip install matplotlib"):
         trace.plot()

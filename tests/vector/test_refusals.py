@@ -51,7 +51,7 @@ REFUSALS = {
     "f32.map(3)": "map got 3, but needs a function",
     "f32.map(max, f16)": "map got vectors of float32 x 4 and float16 x 4",
     "i8.map(np.float32)": "but needs a function: to convert, use astype",
-    "i8.map(math.sqrt)": "The result of the mapped function is a float, but the lanes are int8",
+    "i8.map(lambda x: x / 2)": "The result of the mapped function is a float, but the lanes are",
     "f32_type(1, 2)": "Vector(float32, 4) got 2 numbers, but takes 4",
 }
 

@@ -11,6 +11,7 @@ from numba_cuda_mlir._mlir import ir
 from numba_cuda_mlir._mlir.dialects import arith, builtin, func, llvm, memref, scf
 from numba_cuda_mlir.array_storage import ArrayStorageLayout
 from numba_cuda_mlir.lowering_utilities import (
+    convert,
     llvm_ptr_add_bytes,
     memref_data_pointer,
     memref_descriptor_type,
@@ -188,9 +189,10 @@ class Mlir(Nvvm):
         return handle
 
     def number(self, numba_type: Any, handle: Handle) -> Handle:
-        """Arguments arrive uncast: an integer may be an `index`, or a constant of another width."""
+        """Arguments arrive uncast: an integer may be an `index`, or narrower than its type."""
         wanted = self.lowering.get_mlir_type(numba_type)
-        return handle if handle.type == wanted else self.lowering.mlir_convert(handle, wanted)
+        is_truth = handle.type == ir.IntegerType.get_signless(1)
+        return convert(handle, wanted, signed=getattr(numba_type, "signed", True) and not is_truth)
 
     def array_parts(self, array_type: Any, item: Scalar, handle: Handle) -> Any:
         rank, long = array_type.ndim, machine_type(int64)

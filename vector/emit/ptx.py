@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..scalars import Scalar, boolean, uint32
 from .builder import gpu
@@ -65,6 +65,26 @@ def instruction(name: str, result: Scalar, *operands: Number) -> Value:
         return [x[k % x.lanes] if isinstance(x, Value) else x for x in operands]
 
     return concat([ptx(text, *lane(k), result=result, lanes=1, pure=True) for k in range(lanes)])
+
+
+def _by_index(steps: Iterable[tuple[int, str]], *operands: Value, lanes: int) -> Value:
+    """Each step runs with the predicate `here` saying whether the first operand is its number."""
+    body = " ".join(f"setp.eq.u32 here, {{0}}, {number}; {text};" for number, text in steps)
+    return ptx(f"{{{{ .reg .pred here; {body} }}}}", *operands, lanes=lanes, pure=True)
+
+
+def pick_word(words: Value, index: Value) -> Value:
+    """`words[index]`."""
+    count = words.lanes
+    steps = [(k, f"selp.b32 $0, {{{k + 1}}}, {'$0' if k else '{1}'}, here") for k in range(count)]
+    return _by_index(steps, index, *(words[k] for k in range(count)), lanes=1)
+
+
+def replace_word(words: Value, index: Value, new: Value) -> Value:
+    """The words with `new` at `index`."""
+    count = words.lanes
+    steps = [(k, f"selp.b32 ${k}, {{1}}, {{{k + 2}}}, here") for k in range(count)]
+    return _by_index(steps, index, new, *(words[k] for k in range(count)), lanes=count)
 
 
 def permute_bytes(words: Value, picks: Sequence[int | None]) -> Value:
