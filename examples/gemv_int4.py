@@ -8,7 +8,7 @@ from numba import cuda
 
 import memspace as ms
 
-GROUP, ROWS, WARPS = 128, 16, 4  # a block's warps each take a share of the length of its rows
+GROUP, ROWS, WARPS = 128, 16, 2  # a block's warps each take a share of the length of its rows
 LANES, THREADS_A_ROW = GROUP // 4, WARPS * 4  # four threads of each warp share a row
 SPAN = 8 * GROUP
 load_codes = ms.Load(ms.uint4, LANES, "global", cache=("nc", "L1::no_allocate", "L2::256B"))

@@ -12,9 +12,10 @@ from numba import cuda
 import memspace as ms
 
 # By the bytes of a key and of a value. Other sizes take what is tuned for a copy.
-CONFIGS = {(4, 4): ms.BlockConfig(128, 16, "warp_transpose")}
+CONFIGS = {(4, 4): ms.BlockConfig(128, 32, "warp_transpose")}
 # A tile's status: nothing yet; the sum of its own values; or the sum that the next tile needs.
 EMPTY, PARTIAL, COMPLETE = 0, 1, 2
+REACH, PAUSE_NS = 2, 100  # the tiles that a lane examines, and its wait for one that is EMPTY
 
 
 @cache
@@ -30,19 +31,22 @@ def scan_kernels(key, value, config):
 
     @cuda.jit(device=True)
     def look_back(states, tile, lane):
-        """The sum that runs into a tile. A warp examines 32 tiles at a time."""
+        """The sum that runs into a tile. Each lane of a warp examines a few tiles at a time."""
         carried, nearest = number(0), tile - 1
         while True:
-            state = read(states, max(nearest - lane, 0) * 2)  # tile 0 is never PARTIAL
-            stop = ms.warp_min(
-                np.int32(lane * 4 + np.int32(state[0]) if state[0] != PARTIAL else 129)
-            )
+            status, total = number(PARTIAL), number(0)
+            for k in range(REACH):
+                state = read(states, max(nearest - lane * REACH - k, 0) * 2)  # 0 is never PARTIAL
+                if status == PARTIAL:
+                    status, total = state[0], number(total + state[1])
+            stop = ms.warp_min(np.int32(lane * 4 + np.int32(status) if status != PARTIAL else 129))
             if stop & 3 == EMPTY:
+                cuda.nanosleep(PAUSE_NS)
                 continue
-            carried = number(carried + ms.warp_sum(state[1] if lane <= stop >> 2 else number(0)))
+            carried = number(carried + ms.warp_sum(total if lane <= stop >> 2 else number(0)))
             if stop & 3 == COMPLETE:
                 return carried
-            nearest -= 32
+            nearest -= 32 * REACH
 
     @cuda.jit
     def scan(keys, values, out, states):
@@ -51,7 +55,7 @@ def scan_kernels(key, value, config):
         before = load_key.masked(keys, max(first + thread * items - 1, 0))
         own_keys = load_keys(keys, first)
         sums = load_values(values, first)
-        changes = own_keys ^ ms.concat(before, own_keys[:last])
+        changes = own_keys != ms.concat(before, own_keys[:last])
 
         total, restarts = number(0), changes.any()
         for k in range(items):
@@ -106,7 +110,10 @@ def scan_by_key(keys, values, out, states=None, config=None):
     """Keys are integers, and values have 32 or 64 bits. `states` is scratch: two values a tile."""
     key, value = (ms.Vector(array.dtype, 1).scalar for array in (keys, values))
     sizes = keys.dtype.itemsize, values.dtype.itemsize
-    config = config or CONFIGS.get(sizes) or ms.tuned(f"uint{8 * max(sizes)}")
+    config = config or CONFIGS.get(sizes)
+    if config is None:
+        arch = "sm_{}{}".format(*cuda.get_current_device().compute_capability)
+        config = ms.tuned(f"uint{8 * max(sizes)}", arch)
     tiles = -(-len(keys) // (config.threads * config.items))
     states = cuda.device_array(2 * tiles, values.dtype) if states is None else states
     reset, scan = scan_kernels(key, value, config)

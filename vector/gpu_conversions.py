@@ -45,7 +45,7 @@ PTX_TYPES = {
 PTX_ROUNDINGS = {"nearest": "rn", "zero": "rz", "up": "rp", "down": "rm"}
 PAIRED_FMA = {float16: Needs(75), bfloat16: Needs(80)}
 _ANY_GPU = Needs()
-_FP4 = Needs(only=("sm_100a", "sm_103a", "sm_110a", "sm_120a", "sm_121a"))
+_FP4 = Needs(only=tuple(f"sm_{sm}{kind}" for sm in (100, 103, 110, 120, 121) for kind in "af"))
 _EVERY_ROUNDING = tuple(PTX_ROUNDINGS)
 
 

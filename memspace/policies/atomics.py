@@ -71,8 +71,8 @@ class AtomicPlan(VectorPlan):
         width = self.scalar.bits // 8
         is_native = on_gpu(NATIVE_ADDS[self.scalar])
         if is_native and not edge:
-            is_vector = space == "global" and on_gpu(VECTOR_ADDS.get(self.scalar, 1000))
-            width = self.width_bytes if is_vector else self._lone_bytes()
+            has_vectors = self.scalar in VECTOR_ADDS and on_gpu(VECTOR_ADDS[self.scalar])
+            width = self.widest_add_bytes(space) if has_vectors else self._lone_bytes()
         # PTX wants floats in float registers, and pairs of halves in words.
         register = uint32 if self.scalar.bits == 16 and width >= 4 else self.scalar.code
         units = words.view(register if self.scalar.bits == 16 or not is_native else self.scalar)

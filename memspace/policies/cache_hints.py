@@ -7,6 +7,7 @@ from itertools import combinations
 from typing import Any
 
 from ..vector.arch import Needs
+from ..vector.emit.memory import ORDERINGS
 from ..vector.errors import PolicyError
 from ..vector.static import one_of
 from .spaces import MemorySpace
@@ -52,7 +53,7 @@ def checked_hints(cache: Any, operation: str, space: MemorySpace) -> tuple[str, 
     known = [name for name, hint in CACHE_HINTS.items() if operation in hint.operations]
     wanted = {one_of(f"A {operation}'s cache hint", name, known) for name in given}
     hints = [CACHE_HINTS[name] for name in known if name in wanted]
-    if hints and space not in (MemorySpace.GLOBAL, MemorySpace.GENERIC):
+    if wanted.difference(ORDERINGS) and space not in (MemorySpace.GLOBAL, MemorySpace.GENERIC):
         raise PolicyError(
             f"cache is {cache!r}, but {space.value} memory has no cache: leave it out."
         )

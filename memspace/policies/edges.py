@@ -8,9 +8,9 @@ from typing import Any
 
 from ..vector.emit.builder import on_gpu
 from ..vector.emit.flow import loop
-from ..vector.emit.memory import Pointer, Route, load
+from ..vector.emit.memory import Pointer, Route, load, store
 from ..vector.emit.ptx import instruction
-from ..vector.emit.values import Number, Value, as_value, clamp, convert, select
+from ..vector.emit.values import Number, Value, as_value, clamp, concat, convert, select
 from ..vector.lanes import WORD_BITS, Lanes
 from ..vector.packings import Packing
 from ..vector.scalars import Scalar, int64, uint32, uint64
@@ -42,6 +42,30 @@ def load_shifted(
     """`nbytes` that begin some bits into an aligned access: one more such access, and a shift."""
     words = load(start, nbytes + route.max_bytes, route, where)
     return shift_down(words, skipped_bits, route.max_bytes * 8)
+
+
+def store_shifted(start: Pointer, words: Value, unit_bytes: int, route: Route) -> None:
+    """Words for an address aligned only to `unit_bytes`: whole words, and pieces at the ends."""
+    lead_bytes = -start.misalignment(4, route.space) & 3
+    padded = concat([words, words[:1]])
+    aligned = shift_down(padded, lead_bytes * 8, WORD_BITS)
+    body = Pointer(start.handle) + lead_bytes
+    for k in range(words.lanes - 1):
+        store(body + 4 * k, aligned[k], 4, route)
+    # What is left is one word's worth: its low bytes end the run, and its high bytes start it.
+    rest, tail = aligned[words.lanes - 1], body + 4 * (words.lanes - 1)
+    store(tail, rest, 4, route, lead_bytes == 0)
+    store(tail, rest, 2, route, (lead_bytes == 1) | (lead_bytes == 2))
+    store(body + -2, rest >> 16, 2, route, lead_bytes >= 2)
+    if unit_bytes == 1:
+        store(start, words[0], 1, route, (lead_bytes & 1) == 1)
+        store(
+            start + (4 * words.lanes - 1),
+            words[words.lanes - 1] >> 24,
+            1,
+            route,
+            (lead_bytes & 1) == 1,
+        )
 
 
 @dataclass(frozen=True)

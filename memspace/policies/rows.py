@@ -9,7 +9,7 @@ from ..vector.emit.builder import on_gpu
 from ..vector.emit.checks import Rule, check
 from ..vector.emit.memory import Array, Pointer
 from ..vector.emit.records import Record
-from ..vector.emit.values import Number, Value, convert, greater, in_range, lesser
+from ..vector.emit.values import Number, Value, convert, either, greater, in_range, lesser
 from ..vector.errors import UsageError
 from ..vector.scalars import Scalar, boolean, int64, uint64
 from ..vector.vectors import is_integer
@@ -74,12 +74,12 @@ class Caller:
             )
         if self.writes and not array.writable:
             raise self.refuse("the array is read-only: pass a writable one.")
-        if self.space != "generic" and self.checked and on_gpu():
+        if self.space != "generic" and self.checked:
             sentence = (
                 f"the array is not in {self.space} memory: give the policy the array's space, or "
                 "leave the space out."
             )
-            self.check(Rule(array.data.is_in(self.space), ValueError, sentence), at_once=True)
+            self.check(Rule(array.data.may_be_in(self.space), ValueError, sentence), at_once=True)
 
     def admit_value(self, value: Any, wanted: Any) -> None:
         given = value.type if isinstance(value, Record) else "a number"
@@ -137,6 +137,10 @@ class Row:
     def misalignment(self, pointer: Pointer, nbytes: int) -> Number:
         return pointer.misalignment(nbytes, self.space)
 
+    def is_regular(self, index: Number, nbytes: int) -> Number:
+        """Whether the accesses after one at `index` are as contiguous and aligned as it is."""
+        raise NotImplementedError
+
 
 class RowSource(Record):
     """A record that policies take in place of an array. It has a `shape`, in scalars."""
@@ -180,6 +184,10 @@ class ArrayRow(Row):
         item, within = position >> item_bytes.bit_length() - 1, position & item_bytes - 1
         in_one_item = nbytes == 1 or within <= item_bytes - nbytes
         return self.start + (item * stride + within), self.is_contiguous | in_one_item
+
+    def is_regular(self, index: Number, nbytes: int) -> Number:
+        misfit = self.start.misalignment(nbytes, self.space) | self.stride_bytes & nbytes - 1
+        return either(self.is_contiguous, misfit == 0)
 
     def misalignment(self, pointer: Pointer, nbytes: int) -> Number:
         if nbytes <= 16 or on_gpu():

@@ -29,7 +29,7 @@ from ..vector.packings import LOW_FIRST, find_packing
 from ..vector.scalars import Scalar, int32, uint32
 from ..vector.vectors import Vector, VectorValue
 from .cache_hints import CACHE_HINTS
-from .edges import Window, load_shifted, shift_down
+from .edges import Window, load_shifted, shift_down, store_shifted
 from .plan import Plan, Request
 from .rows import (
     ArrayRow,
@@ -188,6 +188,8 @@ class VectorPlan(Plan):
             is_aligned &= pointer.misalignment(self._unit_bytes) == 0
         else:
             is_aligned = self._misfit(row, pointer, index) == 0
+        if span:
+            is_aligned &= row.is_regular(index, self.nbytes)
         is_fast = is_interior & is_aligned
         return Site(
             array, leading, row, index, greater(begin, 0), end, where, pointer, is_interior, is_fast
@@ -293,6 +295,9 @@ class VectorPlan(Plan):
         words = self.packing.to_stored(value.payload)
 
         def at_edge() -> None:
+            when(negate(self._store_misaligned(site, words)), by_lanes)
+
+        def by_lanes() -> None:
             unit = "byte" if self.packing.group_bytes == 1 else "word"
             own_bytes = Rule(
                 self._skew(site.index) == 0,
@@ -307,6 +312,22 @@ class VectorPlan(Plan):
 
         self.write(site.pointer, words, self.nbytes, self.route, site.is_fast)
         when(negate(site.is_fast) & site.where, at_edge)
+
+    def _store_misaligned(self, site: Site, words: Value) -> Number:
+        """Narrow scalars of an interior run go a word at a time. Says whether these did."""
+        is_plain = type(self).write is VectorPlan.write and not builder().takes_any_alignment
+        if (
+            not is_plain
+            or self._unit_bytes >= 4
+            or self.width_bytes < 8
+            or not isinstance(site.row, ArrayRow)
+        ):
+            return False
+        applies = site.is_interior & (self._skew(site.index) == 0)
+        applies &= site.pointer.misalignment(self._unit_bytes) == 0
+        route = replace(self.route, edge=True)
+        when(applies, lambda: store_shifted(site.pointer, words, self._unit_bytes, route))
+        return applies
 
     def overhang(self, array: Any, index: Any, align: Any) -> Number:
         """The scalars from the last multiple of `align` bytes up to `index`."""

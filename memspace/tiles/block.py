@@ -8,10 +8,10 @@ from typing import Any
 
 from ..policies.edges import shift_down
 from ..policies.rows import FAR, Caller
-from ..policies.vector_plan import Site
+from ..policies.vector_plan import MAX_ACCESS_BYTES, Site
 from ..policies.views import numba_view
 from ..vector.emit import memory
-from ..vector.emit.builder import builder
+from ..vector.emit.builder import builder, cpu, on_gpu
 from ..vector.emit.flow import when
 from ..vector.emit.threads import WARP_THREADS
 from ..vector.emit.values import Number, Value, clamp, concat, constant, lesser, negate
@@ -27,7 +27,6 @@ from .team import MAX_BLOCK_THREADS, check_block, member_index, vector_plan
 from .tuning_table import BLOCKED_ALGORITHMS, active_table
 
 ALGORITHMS = (*BLOCKED_ALGORITHMS, "striped")
-MAX_THREAD_BYTES = 256
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -58,7 +57,7 @@ class BlockPolicy(Static):
         self._set(
             scalar=scalar,
             threads=whole_number("threads", threads, 1, MAX_BLOCK_THREADS),
-            items=whole_number("items", items, 1, MAX_THREAD_BYTES * 8 // scalar.bits),
+            items=whole_number("items", items, 1, MAX_ACCESS_BYTES * 8 // scalar.bits),
             algorithm=one_of("algorithm", algorithm, (None, *ALGORITHMS)),
             checked=one_of("checked", checked, (True, False)),
         )
@@ -92,8 +91,13 @@ class BlockPolicy(Static):
 
     def algorithm_on(self, arch: Any) -> str:
         """The algorithm that runs on an architecture, such as "sm_90"."""
-        tuned = self.algorithm or active_table().lookup(self.scalar, arch).algorithm
-        return next(x for x in (tuned, "transpose", "vectorize") if not self._obstacle(x))
+        if self.algorithm:
+            return self.algorithm
+        tuned = active_table().lookup(self.scalar, arch)
+        # Without a transpose, more items than were measured would spread a warp's accesses.
+        suits = self.items <= tuned.items or "transpose" in tuned.algorithm
+        choices = tuned.algorithm if suits else "warp_transpose", "transpose", "vectorize"
+        return next(x for x in choices if not self._obstacle(x))
 
     def view(self, array: Any) -> Any:
         """A zero-copy view that Numba accepts, of an array whose real dtype suits this policy."""
@@ -123,6 +127,8 @@ class _Call:
             self.algorithm = "striped bytes"
         self.staging: Staging | None = None
         if self.algorithm in ("transpose", "warp_transpose"):
+            if not on_gpu():
+                self._refuse_disagreement()
             self._stage(WARP_THREADS if self.algorithm == "warp_transpose" else threads)
         elif self.algorithm == "striped":
             self.lanes, self.offsets = 1, [self.thread + k * threads for k in range(items)]
@@ -136,6 +142,16 @@ class _Call:
             for checked in (False, policy.checked)
         )
         self.site: Site = self.forgiving.site(array, self.at(0), end, where, span=policy.tile_size)
+
+    def _refuse_disagreement(self) -> None:
+        """In a transpose, threads move each other's items. The simulator compares within warps."""
+        given = (*self.leading, self.first, self.end, self.where)
+        thread = cpu().simulated_thread()
+        if not thread.warp_agrees(given):
+            raise ValueError(
+                f"{self.caller.name}: the threads gave different values of the index, end or "
+                "where, but all must give the same: they describe the block's whole tile."
+            )
 
     def _stage(self, group_threads: int) -> None:
         policy = self.policy

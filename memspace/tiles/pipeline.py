@@ -11,7 +11,7 @@ from ..policies.shared import refuse_oversized
 from ..vector.emit import memory
 from ..vector.emit.builder import builder, cpu, gpu, on_gpu
 from ..vector.emit.checks import Rule, check
-from ..vector.emit.flow import when
+from ..vector.emit.flow import loop, when
 from ..vector.emit.memory import Pointer
 from ..vector.emit.ptx import ptx
 from ..vector.emit.records import Record, RecordType
@@ -29,7 +29,7 @@ from .tile_copy import TileCopy
 MAX_STAGES = 8
 
 # A thread's own words, which end up in registers. After them comes each copy's last tensor map.
-_FIELDS = ("address", "next_fetch", "next_wait", "in_flight", "held", "parity")
+_FIELDS = ("address", "next_fetch", "next_wait", "in_flight", "held", "parity", "is_open")
 
 
 class Stages(Record):
@@ -82,6 +82,22 @@ class Stages(Record):
             addresses = [{tile.payload.address for tile in tiles} for tiles in (every, ready)]
             state[NOT_READY] = (state.get(NOT_READY, set()) | addresses[0]) - addresses[1]
 
+    def _take_oldest(self) -> tuple[Value, Value]:
+        """The next stage to wait for, and the phase of its barrier."""
+        (stage, wraps), parity = self._advance("next_wait"), self._get("parity")
+        self._put("parity", parity ^ wraps.to(uint32))
+        return stage, parity
+
+    def _retire_barriers(self) -> None:
+        def drain(number: Number, state: None) -> None:
+            stage, parity = self._take_oldest()
+            tensor_maps.wait(self._barrier(stage), parity)
+
+        loop(0, self._get("in_flight"), drain)
+        sync_block()
+        for stage in range(self.type.pipeline.stages):
+            tensor_maps.retire_barrier(self._barrier(stage), thread_index() == 0)
+
     def _acquire_once(self, copy_number: int, tensor_map: Pointer) -> None:
         mark = (tensor_map.address >> 7).to(uint32)
         is_new = (self._get(copy_number) != mark) & (thread_index() == 0)
@@ -120,8 +136,7 @@ class Stages(Record):
         pipeline, in_flight = self.type.pipeline, self._get("in_flight")
         sentence = "wait: nothing has been fetched, so it would never return. Call fetch() first."
         is_fetched = pipeline.check(Rule(in_flight != 0, ValueError, sentence))
-        (stage, wraps), parity = self._advance("next_wait"), self._get("parity")
-        self._put("parity", parity ^ wraps.to(uint32))
+        stage, parity = self._take_oldest()
         self._put("in_flight", select(is_fetched, in_flight - 1, 0))
         self._put("held", 1)
         if pipeline.is_async:  # PTX takes only a constant: that of a full ring, or else none
@@ -202,10 +217,13 @@ class Pipeline(Static):
         shared = Pointer(builder().shared_memory(self.nbytes, self._align_bytes))
         own = gpu().local_words(words) if on_gpu() else cpu().allocate(4 * words)
         stages = Stages(StagesType(self), Pointer(own))
+        if self.uses_tma:  # opened again in a loop
+            when(stages._get("is_open") != 0, stages._retire_barriers)
         for k in range(words):
             memory.store(stages.payload + 4 * k, as_value(0, uint32), 4)
         if on_gpu():
             stages._put("address", shared.operand("shared"))
+            stages._put("is_open", 1)
         if self.is_async:
             ptx("cp.async.wait_all;")  # opened again in a loop, it may have fetches left over
         sync_block()
@@ -214,7 +232,7 @@ class Pipeline(Static):
         if self.uses_tma:
             for stage in range(self.stages):
                 tensor_maps.init_barrier(stages._barrier(stage), thread_index() == 0)
-            tensor_maps.fence_shared()
+            tensor_maps.fence()
             sync_block()
         stages._allow_only([])
         return stages

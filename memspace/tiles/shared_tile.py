@@ -46,6 +46,12 @@ class TileRow(Row):
     def misalignment(self, pointer: Pointer, nbytes: int) -> Number:
         return pointer.offset & nbytes - 1  # the tile's start is aligned
 
+    def is_regular(self, index: Number, nbytes: int) -> Number:
+        tile = self.tile.type
+        if nbytes * 8 <= tile.scalar.code.bits:
+            return True
+        return nbytes <= tile.width_bytes and (index * tile.scalar.bits & nbytes * 8 - 1) == 0
+
 
 class SharedTile(RowSource):
     """A tile in a kernel. Every policy takes it in place of an array."""

@@ -81,7 +81,7 @@ def tune_copy(cuda: Any, scalar_bytes: int, array_bytes: int) -> TunedRow:
     configs = [
         BlockConfig(threads, nbytes // scalar_bytes, algorithm)
         for threads, nbytes, algorithm in product(_THREADS, _THREAD_BYTES, BLOCKED_ALGORITHMS)
-        if algorithm != "direct" or nbytes == min(_THREAD_BYTES)  # it only gets worse
+        if algorithm != "direct"  # a default must keep the accesses wide
     ]
     best, device = sweep(make_launch, configs)[0], cuda.get_current_device()
     major, minor = device.compute_capability

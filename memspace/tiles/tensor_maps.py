@@ -119,7 +119,8 @@ def start_load(
 ) -> None:
     """By one thread."""
     name, coordinates = _coordinates(places)
-    fence_shared()  # the block's barrier has put the other threads' accesses before this
+    # The block's barrier has put the other threads' reads of the tile before this.
+    ptx("fence.proxy.async.shared::cta;")
     ptx("mbarrier.expect_tx.relaxed.cta.shared.b64 [{0}], {1};", barrier.operand("shared"), nbytes)
     text = (
         name + ".shared::cluster.global.mbarrier::complete_tx::bytes [{0}], [{1}, {{{2}}}], [{3}];"
@@ -135,9 +136,9 @@ def store(tensor_map: Pointer, places: list[Number], tile: Pointer) -> None:
     ptx("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;")
 
 
-def fence_shared() -> None:
-    """Order this thread's own accesses before the copy engine's."""
-    ptx("fence.proxy.async.shared::cta;")
+def fence() -> None:
+    """Order this thread's own accesses, global and shared, before the copy engine's."""
+    ptx("fence.proxy.async;")
 
 
 def init_barrier(barrier: Pointer, is_leader: Number) -> None:

@@ -67,7 +67,7 @@ class TileCopy(Static):
             method=one_of("method", method, (None, *COPY_METHODS)),
             checked=one_of("checked", checked, (True, False)),
         )
-        name = f"TileCopy of {self.shape} x {self.scalar}"
+        name = self.caller(writes=False).name
         if self.shape[-1] * self.scalar.bits % 8:
             raise PolicyError(
                 f"{name}: two rows would share a byte. Make each a whole number of bytes."
@@ -202,7 +202,7 @@ class TileCopy(Static):
             barrier = Pointer(builder().shared_memory(tensor_maps.BARRIER_BYTES, 8))
             tensor_maps.init_barrier(barrier, is_leader)
             when(is_leader, lambda: tensor_maps.acquire_map(tensor_map.data))
-            tensor_maps.fence_shared()
+            tensor_maps.fence()
         sync_block()
         self.start(transfer, tensor_map, fill, barrier)
         if self.is_async:
@@ -222,7 +222,7 @@ class TileCopy(Static):
         tile.admit_use(transfer.caller)
         by_tma = False
         if self.uses_tma:
-            tensor_maps.fence_shared()
+            tensor_maps.fence()
         sync_block()
         if self.uses_tma:
             places, fits = transfer.tma_index(0)

@@ -178,7 +178,7 @@ class Transfer:
 
         def zero_filled(places: Places, exists: Number) -> None:
             index, has_row = self._in_array(places)
-            left = clamp(bytes_before(self.extents[-1] - index[-1], self.scalar), 0, self.nbytes)
+            left = bytes_before(clamp(self.extents[-1] - index[-1], 0, self.lanes), self.scalar)
             source, size = self.corner + self._distance(places), select(has_row, left, 0)
             self._start_async(source, self.tile.pointer(places), exists, size)
 

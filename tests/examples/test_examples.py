@@ -49,10 +49,11 @@ def test_gemv(cuda_target):
     np.testing.assert_allclose(y.astype(float), expected, rtol=2**-8, atol=0.01)
 
 
-@pytest.mark.parametrize("length", [1, 777])
+@pytest.mark.parametrize("length", [1, 777, 1104, 1109])
 def test_rmsnorm(cuda_target, length):
     x, weight, out = normal((3, length), BF16), normal(length, BF16, 1), np.zeros((3, length), BF16)
-    cuda_target.example("rmsnorm").rmsnorm(*(array.view(np.uint16) for array in (x, weight, out)))
+    arrays = (array.view(np.uint16) for array in (x, weight, out))
+    cuda_target.example("rmsnorm").rmsnorm(*arrays, threads=32 if length > 1000 else None)
     x = x.astype(float)
     expected = x / np.sqrt((x * x).mean(axis=1, keepdims=True) + 1e-6) * weight.astype(float)
     np.testing.assert_allclose(out.astype(float), expected, rtol=1.01 * 2**-8)
@@ -178,7 +179,10 @@ KERNELS = {
         lambda m: m.gemv_kernel,
         "uint8[:, ::1], uint16[:, ::1], uint16[::1], uint16[::1]",
     ),
-    "rmsnorm": (lambda m: m.rmsnorm_kernel, "uint16[:, ::1], uint16[::1], float32, uint16[:, ::1]"),
+    "rmsnorm": (
+        lambda m: m.rmsnorm_kernel(True),
+        "uint16[:, ::1], uint16[::1], float32, uint16[:, ::1]",
+    ),
     "quantize_rows": (
         lambda m: m.quantize_kernel(ms.int4),
         "float16[:, ::1], uint8[:, ::1], float32[::1]",

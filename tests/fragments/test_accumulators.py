@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numba import cuda
 from targets import CUDA_TARGETS, TARGETS, aligned
 
 import memspace as ms
@@ -118,3 +119,23 @@ def test_each_warp_stores_once(cuda_target):
     expected = counts + 3 * (np.arange(128)[:, None] // 32 + 1)
     cuda_target.run(body, 128, counts)
     assert (counts == expected).all()
+
+
+def test_a_threads_own_lanes_lie_where_ptx_puts_them(cuda_target):
+    accumulator = ms.Mma(ms.float16, (16, 8, 16)).acc()
+    load, store = (
+        ms.Load(ms.float32, fragment=accumulator),
+        ms.Store(ms.float32, fragment=accumulator),
+    )
+    keep, Sums = ms.Store(ms.float32, 4), load.access_type
+
+    def kernel(matrix, shares, doubled):
+        own = load(matrix, (0, 0)).own_lanes()
+        keep(shares, (cuda.threadIdx.x, 0), own)
+        store(doubled, (0, 0), Sums.from_lanes(own * 2))
+
+    matrix = aligned(np.arange(128, dtype=np.float32).reshape(16, 8))
+    shares, doubled = aligned(np.zeros((32, 4), np.float32)), aligned(np.zeros_like(matrix))
+    cuda_target.launch(kernel, 1, 32, matrix, shares, doubled)
+    expected = np.hstack([matrix[:8].reshape(32, 2), matrix[8:].reshape(32, 2)])
+    assert (shares == expected).all() and (doubled == 2 * matrix).all()

@@ -155,3 +155,24 @@ def test_a_negated_narrow_integer_keeps_its_sign(target):
     source, out = np.array([7, 2, 3, 4], np.int16), ms.aligned_empty(4, ms.int16)
     target.run(body, 1, source, out)
     assert out.tolist() == [-7, -7, 7, 2]
+
+
+def test_a_mapped_function_does_not_wrap_on_its_way(target):
+    load, store = ms.Load(ms.int8, 4), ms.Store(ms.int8, 4)
+
+    def body(i, numbers):
+        store.masked(numbers, 0, load.masked(numbers, 0).map(lambda x: min(x + 100, 127)))
+
+    numbers = np.array([100, -100, 27, 28], np.int8)
+    target.run(body, 1, numbers)
+    assert numbers.tolist() == [127, 0, 127, 127]
+
+
+def test_the_simulator_refuses_a_shared_array_as_global(simulator):
+    load = ms.Load(ms.int32, 4, "global")
+
+    def kernel(out):
+        out[0] = load(ms.shared_array(4, ms.int32), 0)[0]
+
+    with pytest.raises(ValueError, match="not in global memory"):
+        simulator.launch(kernel, 1, 1, np.zeros(1, np.int32))

@@ -147,3 +147,17 @@ def test_a_wrong_space_compiles_to_the_failure_alone(compiler, arch, cache):
 
     report = ms.inspect(compiler.jit(kernel), "int32[::1]", arch=arch)
     assert not report.accesses and "trap" in report.ptx
+
+
+@pytest.mark.parametrize("hint, kept", [("cg", ""), ("volatile", ".volatile")])
+def test_shared_memory_keeps_an_ordering_and_drops_a_cache_hint(compiler, hint, kept):
+    load, store = ms.Load(ms.int32, 1, cache=hint), ms.Store(ms.int32, 1, cache=hint)
+
+    def kernel(out):
+        flags = ms.shared_array(4, ms.int32)
+        store(flags, out[1], load(out, 0))
+        store(out, 0, load(flags, 0))
+
+    text = ms.inspect(compiler.jit(kernel), "int32[::1]").ptx
+    assert f"ld.shared{kept}." in text and f"st.shared{kept}." in text
+    assert "shared.cg" not in text

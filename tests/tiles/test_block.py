@@ -173,3 +173,30 @@ def test_interior_tiles_are_wide(compiler, algorithm):
     assert {access.nbytes for access in report.accesses if not access.edge} == {16}
     assert {access.space for access in report.accesses if not access.edge} <= {"global", "shared"}
     assert report.local_bytes == 0
+
+
+@pytest.mark.parametrize("shape, stride", [((6, 8), (1, 8)), ((8, 6), (1, 9))])
+def test_a_tile_with_gaps_is_read_piece_by_piece(cuda_target, shape, stride):
+    layout = ms.Layout((shape,), (stride,))
+    load, store = ms.BlockLoad(ms.int32, 12, 4, "vectorize"), ms.Store(ms.int32, 4)
+
+    def kernel(out):
+        tile, first = ms.shared_tile(layout, ms.int32), cuda.threadIdx.x * 4
+        for k in range(4):
+            tile[first + k] = first + k
+        cuda.syncthreads()
+        store.masked(out, first, load(tile, 0))
+
+    out = np.zeros(48, np.int32)
+    cuda_target.launch(kernel, 1, 12, out)
+    assert out.tolist() == list(range(48))
+
+
+def test_threads_that_disagree_are_an_error_in_the_simulator(simulator):
+    store = ms.BlockStore(ms.int32, 32, 8, "transpose")
+
+    def kernel(out):
+        store(out, 0, store.access_type.fill(1), where=cuda.threadIdx.x == 0)
+
+    with pytest.raises(ValueError, match="all must give the same"):
+        simulator.launch(kernel, 1, 32, np.zeros(256, np.int32))

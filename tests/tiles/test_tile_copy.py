@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numba import cuda
 from reference import array_of, codes_of, holder, random_array
-from targets import Guarded, Prepared
+from targets import Guarded, Prepared, aligned
 
 import memspace as ms
 
@@ -268,3 +268,36 @@ def test_too_much_shared_memory_for_the_architecture_is_explained(compiler):
     with pytest.raises(ValueError, match=r"80000 bytes of shared memory.*sm_90a"):
         ms.inspect(compiler.jit(kernel), "int32[::1]")
     assert ms.inspect(compiler.jit(kernel), "int32[::1]", "sm_90a").shared_bytes >= 80_000
+
+
+@pytest.mark.parametrize("method", [None, "tma"])
+def test_a_pipeline_opens_again_with_a_fetch_left_over(cuda_target, method):
+    copy = ms.TileCopy(ms.int32, (1, 32), 32, method=method)
+    pipeline = ms.Pipeline(copy, stages=3)
+
+    def kernel(source, out):
+        for row in range(0, out.shape[0], 2):
+            stages = pipeline.open()
+            stages.fetch(source, (row, 0))
+            stages.fetch(source, (row + 1, 0))
+            out[row, cuda.threadIdx.x] = stages.wait()[0, cuda.threadIdx.x]
+        stages.wait()
+
+    source = np.arange(40 * 32, dtype=np.int32).reshape(40, 32)
+    out = np.zeros_like(source)
+    cuda_target.launch(kernel, 1, 32, Prepared(copy, aligned(source)), out)
+    assert (out[::2] == source[::2]).all()
+
+
+@pytest.mark.parametrize("column", [2**62, 2**63 - 128])
+def test_a_tile_far_outside_the_array_is_all_fill(cuda_target, column):
+    copy = ms.TileCopy(ms.int32, (1, 128), 32)
+
+    def kernel(source, columns, out):
+        tile = copy.tile()
+        copy.load(source, (0, columns[0]), tile)
+        copy.store(out, (0, 0), tile)
+
+    source, out = (aligned(np.ones((1, 128), np.int32)) for _ in range(2))
+    cuda_target.launch(kernel, 1, 32, source, np.array([column]), out)
+    assert not out.any()

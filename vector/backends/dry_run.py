@@ -47,6 +47,8 @@ class DryRun:
             sync_block=_nothing,
             exchange=_nothing,
             once_per_warp=lambda work, agreed: work(),
+            warp_agrees=lambda numbers: True,
+            shared_places=list,
             state=None,
         )
 

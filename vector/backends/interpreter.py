@@ -267,7 +267,13 @@ def _enter_number(number: Any) -> Any:
 
 def _outside(function: Callable[..., Any]) -> Callable[..., Any]:
     """A user's function, which takes and gives Python's values."""
-    return lambda *args: _enter(run_with(None, partial(function, *_leave(args))))
+
+    def widened(number: Any) -> Any:  # as Numba's arithmetic does, where NumPy's would wrap
+        return (
+            np.int64(number) if isinstance(number, np.integer) and number.itemsize < 8 else number
+        )
+
+    return lambda *args: _enter(run_with(None, partial(function, *map(widened, _leave(args)))))
 
 
 def _leave(result: Any) -> Any:

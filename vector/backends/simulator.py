@@ -17,6 +17,10 @@ _POLL_SECONDS = 0.2
 _NAP_SECONDS = 0.001
 
 
+def _plain(numbers: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(x.handle.item() if hasattr(x, "handle") else x for x in numbers)
+
+
 class _Meeting:
     """One warp-wide operation: what each lane brought, and what the last to come made of it."""
 
@@ -105,7 +109,10 @@ class SimulatedThread:
                 )
             return work()
 
-        return self.meet(tuple(x if isinstance(x, int) else x.handle.item() for x in agreed), run)
+        return self.meet(_plain(agreed), run)
+
+    def warp_agrees(self, numbers: Sequence[Any]) -> bool:
+        return self.meet(_plain(numbers), lambda brought: len(set(brought.values())) == 1)
 
     def exchange(self, handle: Any, source_lane: Any) -> Any:
         brought = self.meet(handle, dict)

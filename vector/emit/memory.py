@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from ..markers import EDGE
 from ..scalars import Scalar, boolean, int64, uint32, unsigned
-from .builder import Handle, builder, gpu, on_gpu
+from .builder import Handle, builder, cpu, gpu, on_gpu
 from .flow import when
 from .ptx import instruction, ptx
 from .values import Number, Value, as_value, concat, constant, convert
@@ -67,6 +68,14 @@ class Pointer:
     def is_in(self, space: str) -> Value:
         """On the GPU, whether this points into `space`. It folds once the array is known."""
         return Value.of(boolean, gpu().call(f"llvm.nvvm.isspacep.{space}", boolean, [self.base]))
+
+    def may_be_in(self, space: str) -> Number:
+        """The CPU has one space, but the simulator knows the shared arrays that we gave out."""
+        if on_gpu():
+            return self.is_in(space)
+        thread = cpu().simulated_thread() if space == "global" else None
+        places = thread.shared_places() if thread else []
+        return not any(0 <= self.address - x.start_address < x.memory.size for x in places)
 
     def operand(self, space: str) -> Value:
         """The address as inline PTX takes it, for an instruction that names `space`."""
@@ -128,6 +137,18 @@ class Route:
 
 
 PLAIN = Route()
+ORDERINGS = ("volatile", "relaxed.gpu")  # hints that change the meaning, in shared memory too
+
+
+def _routes_by_space(pointer: Pointer, route: Route) -> list[tuple[Number, Route]]:
+    """A hinted generic access, as one for each space with the hints that it takes."""
+    is_global, is_shared = pointer.is_in("global"), pointer.is_in("shared")
+    orderings = tuple(hint for hint in route.hints if hint in ORDERINGS)
+    return [
+        (is_global, replace(route, space="global")),
+        (is_shared, replace(route, space="shared", hints=orderings)),
+        (~(is_global | is_shared), replace(route, hints=())),
+    ]
 
 
 def load(pointer: Pointer, nbytes: int, route: Route = PLAIN, where: Number = True) -> Value:
@@ -135,9 +156,10 @@ def load(pointer: Pointer, nbytes: int, route: Route = PLAIN, where: Number = Tr
     width = route.width_bytes(nbytes)
     unit, lanes = unsigned(min(width, 4) * 8), max(width // 4, 1)
     if route.hints and route.space == "generic" and on_gpu():
-        is_global = pointer.is_in("global")
-        hinted = load(pointer, nbytes, replace(route, space="global"), is_global & where)
-        return hinted | load(pointer, nbytes, replace(route, hints=()), ~is_global & where)
+        result = constant(uint32, 0, -(-nbytes // 4))
+        for applies, own in _routes_by_space(pointer, route):
+            result = when(applies, partial(load, pointer, nbytes, own, where), result)
+        return result
 
     def piece(start: int) -> Value:
         if route.needs_ptx(width):
@@ -163,9 +185,9 @@ def store(
     width = route.width_bytes(nbytes)
     unit, lanes = unsigned(min(width, 4) * 8), max(width // 4, 1)
     if route.hints and route.space == "generic" and on_gpu():
-        is_global = pointer.is_in("global")
-        store(pointer, words, nbytes, replace(route, space="global"), is_global & where)
-        return store(pointer, words, nbytes, replace(route, hints=()), ~is_global & where)
+        for applies, own in _routes_by_space(pointer, route):
+            when(applies, partial(store, pointer, words, nbytes, own, where))
+        return
     units = words[:lanes].to(unit) if width == nbytes else words.view(unit)
 
     def write() -> None:
