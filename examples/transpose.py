@@ -29,7 +29,9 @@ def transpose_kernel(scalar, is_aligned, tile, threads):
     steps = rows * columns // (lanes * threads)
 
     # Without bounds the assembler saves registers by making the loads wait for each other.
-    @cuda.jit(**{} if "simulator" in cuda.jit.__module__ else {"launch_bounds": (threads, 4)})
+    bounds = {"launch_bounds": (threads, 3 if is_aligned else 4)}
+
+    @cuda.jit(**{} if "simulator" in cuda.jit.__module__ else bounds)
     def kernel(source, out, length):
         top, left = cuda.blockIdx.x * rows, cuda.blockIdx.y * columns
         staged = copy.tile()

@@ -31,6 +31,8 @@ VECTOR_ADDS = dict.fromkeys((float16, bfloat16, float32), Needs(90))  # in globa
 
 
 class AtomicPlan(VectorPlan):
+    writes_plain_bytes = False
+
     def __init__(self, request: Request) -> None:
         if request.scalar not in NATIVE_ADDS:
             raise PolicyError(

@@ -66,6 +66,7 @@ class Site:
 class VectorPlan(Plan):
     kind = FragmentKind.SCALAR
     access_type: Vector
+    writes_plain_bytes = True  # so a store may be cut anywhere
 
     def __init__(self, request: Request) -> None:
         if not isinstance(request.scalar, Scalar) or request.space is MemorySpace.TENSOR:
@@ -315,7 +316,7 @@ class VectorPlan(Plan):
 
     def _store_misaligned(self, site: Site, words: Value) -> Number:
         """Narrow scalars of an interior run go a word at a time. Says whether these did."""
-        is_plain = type(self).write is VectorPlan.write and not builder().takes_any_alignment
+        is_plain = self.writes_plain_bytes and not builder().takes_any_alignment
         if (
             not is_plain
             or self._unit_bytes >= 4
