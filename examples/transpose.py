@@ -8,6 +8,7 @@ import memspace as ms
 
 # By the scalar's bits: the tile's rows and columns.
 TILES = {1: (256, 256), 4: (256, 128), 8: (128, 256), 16: (128, 128), 32: (64, 64), 64: (32, 32)}
+MISALIGNED_TILES = TILES | {32: (64, 128)}
 SECTOR_BYTES = 32
 
 
@@ -51,8 +52,8 @@ def transpose_kernel(scalar, is_aligned, tile, threads):
 
 def transpose(source, out, scalar, tile=None, threads=256):
     """`out = source.T`. Scalars of less than a byte are packed along the rows of both."""
-    tile = tile or TILES[scalar.bits]
     is_aligned = source.strides[0] % 16 == 0 and out.strides[0] % 16 == 0
+    tile = tile or (TILES if is_aligned else MISALIGNED_TILES)[scalar.bits]
     kernel, halo = transpose_kernel(scalar, is_aligned, tile, threads)
     grid = -(-(len(source) + halo) // tile[0]), -(-len(out) // tile[1])
     kernel[grid, threads](source, out, len(source))

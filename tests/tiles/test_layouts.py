@@ -115,7 +115,7 @@ def test_policies_and_indexing_agree_on_a_tile(cuda_target, layout):
     by_index, shifted, columns = (
         np.zeros_like(source),
         np.zeros_like(source),
-        np.zeros((4, 32), int),
+        np.zeros((4, 32), np.int16),
     )
     cuda_target.launch(kernel, 1, 32, source, by_index, shifted, columns)
     expected = source * np.where(np.arange(32) % 8 == 1, -1, 1)
