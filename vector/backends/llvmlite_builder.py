@@ -209,6 +209,19 @@ class Njit(Llvmlite, CpuBuilder):
         function = self._declare(f"llvm.{name}.{suffix}", operands[0].type, operands)
         return self.code.call(function, operands)
 
+    def repeat(self, body: Callable[[Any], Any], state: Any) -> Any:
+        """Unrolling these loops, most of which serve an array's edge, only costs compile time."""
+        module, before = self.code.module, len(self.code.function.blocks)
+        results = super().repeat(body, state)
+        top = self.code.function.blocks[before]
+        ends = (block.terminator for block in self.code.function.blocks[before:])
+        latch = next(end for end in ends if end is not None and top in end.operands)
+        hint = module.add_metadata(["llvm.loop.unroll.disable"])
+        name = ir.MDValue(module, [hint], str(len(module.metadata)))
+        name.operands = (name, hint)  # LLVM wants a loop's first operand to be itself
+        latch.set_metadata("llvm.loop", name)
+        return results
+
     def for_each(self, count: Handle, body: Callable[[Handle], None]) -> None:
         with cgutils.for_range(self.code, count) as steps:
             body(steps.index)
