@@ -93,7 +93,8 @@ class Stages(Record):
             stage, parity = self._take_oldest()
             tensor_maps.wait(self._barrier(stage), parity)
 
-        loop(0, self._get("in_flight"), drain)
+        in_flight = self._get("in_flight")
+        when(in_flight != 0, lambda: loop(0, in_flight, drain))
         sync_block()
         for stage in range(self.type.pipeline.stages):
             tensor_maps.retire_barrier(self._barrier(stage), thread_index() == 0)

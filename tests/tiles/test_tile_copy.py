@@ -301,3 +301,18 @@ def test_a_tile_far_outside_the_array_is_all_fill(cuda_target, column):
     source, out = (aligned(np.ones((1, 128), np.int32)) for _ in range(2))
     cuda_target.launch(kernel, 1, 32, source, np.array([column]), out)
     assert not out.any()
+
+
+def test_a_pipeline_opened_again_waits_for_nothing_that_was_not_fetched(compiler):
+    copy = ms.TileCopy(ms.int32, (1, 32), 32, method="tma")
+    pipeline = ms.Pipeline(copy, stages=3)
+
+    def kernel(source, out):
+        for row in range(out.shape[0]):
+            stages = pipeline.open()
+            stages.fetch(source, (row, 0))
+            out[row, cuda.threadIdx.x] = stages.wait()[0, cuda.threadIdx.x]
+
+    rows = np.zeros((4, 32), np.int32)
+    text = ms.inspect(compiler.jit(kernel), (copy.prepare(rows), rows), "sm_90a").ptx
+    assert text.count("@done bra FINISH") == text.count("mbarrier.arrive") > 0
