@@ -20,8 +20,8 @@ from .inspection import Report, inspect, inspect_ptx
 from .inspection.api import DEFAULT_ARCH, GPU_COMPILERS, choose_compiler, compiler_module
 from .inspection.records import OPS, SPACES
 from .inspection.specimens import specimen
-from .inspection.text import printable
 from .policies.policy import Load, Store
+from .terminal import printable
 from .tiles import tuning_table
 from .tiles.sweep import tune_copy
 from .vector.static import whole_number

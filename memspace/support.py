@@ -11,7 +11,7 @@ from .policies.cache_hints import CACHE_HINTS
 from .policies.vector_plan import WIDTH_NEEDS
 from .tiles.tile_copy import COPY_METHODS
 from .vector.arch import Arch, Needs
-from .vector.gpu_conversions import _ROWS as CONVERSIONS
+from .vector.gpu_conversions import CONVERSIONS
 from .vector.scalars import SCALARS, bin1
 
 TESTED_ON = Arch(90, "a")

@@ -14,7 +14,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Each part may import those before it.
 LIBRARY = ("vector", "compilers", "policies", "fragments", "tiles")
-TOOLS = ("support", "inspection", "tracing", "testing", "cli", "__main__")
+TOOLS = ("support", "terminal", "inspection", "tracing", "testing", "cli", "__main__")
 # These drive a compiler or the simulator from outside, and extend neither.
 DRIVERS = (
     "memspace.inspection.with_",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .conversions import as_number, astype, beyond_range, from_number, read
-from .emit.builder import on_gpu
+from .emit.builder import COMPARISONS, on_gpu
 from .emit.ptx import instruction
 from .emit.values import Number, Value, as_value, concat, convert, either, in_range, select
 from .errors import UsageError
@@ -239,18 +239,8 @@ def shift(name: str, left: Operand, right: Operand) -> Lanes:
     return Lanes.of_codes(scalar, kept)
 
 
-_COMPARISONS = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-}
-
-
 def compare(name: str, left: Lanes, right: Operand) -> Lanes:
-    scalar, function = shared_type(name, (left, right)).scalar, _COMPARISONS[name]
+    scalar, function = shared_type(name, (left, right)).scalar, COMPARISONS[name]
     result = function(read(left), _numbers(name, right, scalar, wraps=True))
     if not scalar.is_float and not isinstance(right, Lanes):
         below, above = beyond_range(as_number(right, name, scalar), scalar)

@@ -9,7 +9,7 @@ from .arch import Needs
 from .emit.builder import on_gpu
 from .emit.ptx import instruction, permute_bytes, ptx
 from .emit.values import Value, concat, constant, interleave
-from .lanes import Lanes, repeated
+from .lanes import Lanes, repeated, sign_extended
 from .scalars import (
     Scalar,
     bfloat16,
@@ -112,7 +112,7 @@ def _nibbles_to_bytes(lanes: Lanes, target: Scalar, rounding: str, saturate: boo
         return None
     nibbles = permute_bytes(*_nibble_picks(lanes.words, lanes.count)) & repeated(0xF, 8)
     if lanes.scalar.is_signed:
-        nibbles += (nibbles & repeated(0x8, 8)) * (0xF0 // 0x8)
+        nibbles = sign_extended(nibbles)
     return Lanes.of_words(target, lanes.count, nibbles)
 
 
@@ -211,7 +211,7 @@ _NIBBLES, _BYTES, _FP8 = (int4, uint4), (int8, uint8), (float8_e4m3fn, float8_e5
 _WIDE_INTEGERS = (int32, uint32, int64, uint64)
 
 # The first row that applies is used.
-_ROWS = (
+CONVERSIONS = (
     _Row((*_NIBBLES, *_BYTES), (float16,), _integers_to_halves, PAIRED_FMA[float16]),
     _Row(_NIBBLES, (bfloat16,), _integers_to_halves, PAIRED_FMA[bfloat16]),
     _Row((*_NIBBLES, *_BYTES, int16, uint16), (float32,), _integers_to_float32),
@@ -233,7 +233,7 @@ def convert_in_hardware(
     lanes: Lanes, target: Scalar, rounding: str, saturate: bool
 ) -> Lanes | None:
     """None where this target has no better way than the portable one."""
-    for row in _ROWS:
+    for row in CONVERSIONS:
         applies = lanes.scalar in row.sources and target in row.targets
         if applies and rounding in row.roundings and on_gpu(row.needs):
             return row.emit(lanes, target, rounding, saturate)

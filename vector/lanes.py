@@ -24,6 +24,11 @@ def repeated(pattern: int, bits: int) -> int:
     return sum(pattern << shift for shift in range(0, WORD_BITS, bits))
 
 
+def sign_extended(nibbles: Value) -> Value:
+    """Words with an int4 in the low half of each byte, as words of int8."""
+    return nibbles + (nibbles & repeated(0x8, 8)) * (0xF0 // 0x8)
+
+
 @dataclass(frozen=True, eq=False)
 class Lanes:
     """`count` scalars, kept in the form in which they were made: as words, or as a code each."""

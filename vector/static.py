@@ -8,7 +8,6 @@ from functools import singledispatch
 from typing import Any
 
 from .errors import PolicyError
-from .version import VERSION
 
 
 class Static(ABC):  # noqa: B024 - an ABC so that other packages' classes can be registered
@@ -17,13 +16,12 @@ class Static(ABC):  # noqa: B024 - an ABC so that other packages' classes can be
     A kernel can read its constant attributes and call its operations.
     """
 
-    def __getstate__(self) -> tuple[str, dict[str, Any]]:
-        # Numba's cache keys hold the pickles of closure variables, so the version goes in.
+    def __getstate__(self) -> dict[str, Any]:
         fields = getattr(self, "__dataclass_fields__", vars(self))
-        return VERSION, {name: getattr(self, name) for name in fields}
+        return {name: getattr(self, name) for name in fields}
 
-    def __setstate__(self, state: tuple[str, dict[str, Any]]) -> None:
-        self._set(**state[1])
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._set(**state)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"{self!r} cannot be changed: build another.")

@@ -8,7 +8,7 @@ from ..vector.conversions import astype
 from ..vector.emit.builder import builder, on_gpu
 from ..vector.emit.ptx import ptx
 from ..vector.emit.values import Value, concat, constant
-from ..vector.lanes import Lanes, repeated
+from ..vector.lanes import Lanes, repeated, sign_extended
 from ..vector.scalars import Scalar, bin1, float16, int4, int8, uint4, uint8, uint32
 from .instructions import MMA, NATIVE_SMS
 from .values import CELL_MAJOR, FragmentValue
@@ -56,7 +56,7 @@ def _fields(words: Value, bits: int) -> list[Value]:
 
 
 def _signed_nibbles(words: Value) -> list[Value]:
-    return [x + (x & repeated(0x8, 8)) * (0xF0 // 0x8) for x in _fields(words, 4)]
+    return [sign_extended(x) for x in _fields(words, 4)]
 
 
 def _widened(

@@ -7,17 +7,12 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from ..terminal import aligned_table, excerpt, printable
 from .records import Access, Findings, Instruction, Note
 
 COLUMNS = ("line", "op", "space", "bytes", "count", "array", "instruction", "source")
 RIGHT_ALIGNED = {"line", "bytes", "count"}
 PAGE_COLUMNS = 100
-SOURCE_COLUMNS = 60
-
-
-def printable(text: str) -> str:
-    """Source text must not reach a terminal as escape sequences."""
-    return "".join(c if c.isprintable() else " " for c in text)
 
 
 def title(findings: Findings) -> str:
@@ -74,16 +69,8 @@ def access_rows(findings: Findings, accesses: Iterable[Access]) -> list[tuple[st
 def access_table(findings: Findings, accesses: Iterable[Access]) -> str:
     rows: list[Sequence[str]] = [COLUMNS]
     for *cells, source in access_rows(findings, accesses):
-        cut = source if len(source) <= SOURCE_COLUMNS else source[: SOURCE_COLUMNS - 3] + "..."
-        rows.append([printable(cell) for cell in (*cells, cut)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.rjust(width) if name in RIGHT_ALIGNED else cell.ljust(width)
-            for name, cell, width in zip(COLUMNS, row, widths, strict=True)
-        ).rstrip()
-        for row in rows
-    )
+        rows.append([*map(printable, cells), excerpt(source)])
+    return aligned_table(rows, [">" if name in RIGHT_ALIGNED else "<" for name in COLUMNS])
 
 
 def instruction_list(findings: Findings, instructions: Iterable[Instruction]) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..policies.shared import MAX_SHARED_BYTES
+from ..tiles.team import MAX_BLOCK_THREADS
 from ..vector.backends import interpreter
 from .arguments import DeviceMemory
 from .arrays import TracedArray
@@ -25,7 +26,6 @@ from .records import TraceError
 from .result import Trace
 
 MAX_THREADS = 16_384
-MAX_BLOCK_THREADS = 1024
 _ONE_AT_A_TIME = threading.Lock()
 
 

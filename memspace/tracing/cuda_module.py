@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 from numba.cuda.simulator.kernelapi import FakeCUDAAtomic, FakeCUDAModule
 
-from ..vector.emit.threads import WARP_THREADS
+from ..vector.backends.interpreter import unwritten_memory
+from ..vector.emit.threads import WARP_THREADS, WHOLE_WARP
 from ..vector.host_memory import aligned_empty
 from .arrays import TracedArray, as_dtype, report
 from .hardware import WAVEFRONT_BYTES
 from .recorder import Recorder, current_recorder
 from .records import TraceError
 
-WHOLE_WARP = 0xFFFFFFFF
-UNWRITTEN_BYTE = 0xFF  # NaN in the float types
 # The lane that each shuffle reads, from the caller's lane and its last argument.
 SHUFFLES: dict[str, Callable[[int, int], int]] = {
     "shfl_sync": lambda lane, source: source % WARP_THREADS,
@@ -70,12 +69,6 @@ def _local_array(shape: Any, dtype: Any, alignment: int | None = None) -> np.nda
     return aligned_empty(shape, as_dtype(dtype))
 
 
-def _unwritten(nbytes: int) -> np.ndarray:
-    memory = aligned_empty(nbytes, np.uint8, WAVEFRONT_BYTES)
-    memory[:] = UNWRITTEN_BYTE
-    return memory
-
-
 class _ThreadsOwn:
     """`threadIdx` or `blockIdx`, imported by name."""
 
@@ -107,7 +100,7 @@ class TracedCuda(FakeCUDAModule):
         is_dynamic = shape in (0, (0,))
         nbytes = self._dynamic_bytes if is_dynamic else int(np.prod(shape)) * dtype.itemsize
         key = "cuda.shared.array", None if is_dynamic else (recorder.call_site(), nbytes)
-        memory = recorder.thread.of_block(key, partial(_unwritten, nbytes))
+        memory = recorder.thread.of_block(key, partial(unwritten_memory, nbytes, WAVEFRONT_BYTES))
         recorder.add_shared(memory)
         items = memory[: nbytes - nbytes % dtype.itemsize].view(dtype)
         return TracedArray(items if is_dynamic else items.reshape(shape))

@@ -13,9 +13,10 @@ from collections.abc import Hashable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
+from ..vector.backends.interpreter import PACKAGE_FOLDER
+
 _TRACING_FOLDER = os.path.dirname(__file__) + os.sep
-_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_EMITTER_FOLDER = os.path.join(_PACKAGE_FOLDER, "vector", "")
+_EMITTER_FOLDER = os.path.join(PACKAGE_FOLDER, "vector", "")
 
 
 def find_loops(code: CodeType) -> list[range]:
@@ -41,7 +42,7 @@ class Outline:
         self.code = code  # keeps its id from being reused
         self.instructions = list(dis.get_instructions(code))
         self._offsets = [each.offset for each in self.instructions]
-        self.is_users = not code.co_filename.startswith(_PACKAGE_FOLDER)
+        self.is_users = not code.co_filename.startswith(PACKAGE_FOLDER)
         self.is_tracer = code.co_filename.startswith(_TRACING_FOLDER)
         self.is_emitter = code.co_filename.startswith(_EMITTER_FOLDER)
         self.loops = [] if self.is_tracer else find_loops(code)

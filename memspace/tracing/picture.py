@@ -8,8 +8,9 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from ..terminal import excerpt
 from ..vector.emit.threads import WARP_THREADS
-from . import hardware, text
+from . import hardware
 from .hardware import BANK_BYTES, BANKS, SECTOR_BYTES
 from .records import Line, Request
 
@@ -53,7 +54,7 @@ def _draw_panel(axes: Any, line: Line) -> None:
         ways = request.conflict_ways
         cost = f"{ways}-way conflict" if ways > 1 else "no conflict"
     what = f"{line.nbytes}-byte {line.op} of {line.array}" + " (edge)" * line.edge
-    heading = f"line {line.line}, {what}: {cost}\n{text.source(line)}"
+    heading = f"line {line.line}, {what}: {cost}\n{excerpt(line.source)}"
     axes.set_title(heading, loc="left", fontsize=10, parse_math=False)
     axes.set(ylim=(WARP_THREADS, 0), ylabel=f"lane of warp {request.warp}, block {request.block}")
     lanes = range(0, WARP_THREADS, 4)

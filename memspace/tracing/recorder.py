@@ -100,10 +100,9 @@ class Recorder:
         for known in chain(self._log.arguments, list(self._shared.values())):
             if address in known.addresses:
                 return known
-        for place in self.thread.shared_places():
-            if 0 <= address - place.start_address < place.memory.nbytes:
-                found = Allocation(UNNAMED_SHARED, "shared", place.memory)
-                return self._shared.setdefault(place.start_address, found)
+        if place := self.thread.shared_place(address):
+            found = Allocation(UNNAMED_SHARED, "shared", place.memory)
+            return self._shared.setdefault(place.start_address, found)
         return None
 
     def policy_access(self, op: str, place: Place, nbytes: int, edge: bool) -> None:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 
+from ..terminal import aligned_table, excerpt
 from .records import Line, Location, Race
-
-SOURCE_COLUMNS = 60
 
 
 def _per_request(line: Line, count: int) -> str:
@@ -16,12 +15,6 @@ def _per_request(line: Line, count: int) -> str:
 
 def conflict(ways: int) -> str:
     return {0: "-", 1: "none"}.get(ways, f"{ways}-way")
-
-
-def source(line: Line) -> str:
-    # Source text must not reach a terminal as escape sequences.
-    text = "".join(c if c.isprintable() else " " for c in line.source)
-    return text if len(text) <= SOURCE_COLUMNS else text[: SOURCE_COLUMNS - 3] + "..."
 
 
 # After the line's number: each column's heading, its alignment and its cell.
@@ -35,7 +28,7 @@ COLUMNS: list[tuple[str, str, Callable[[Line], object]]] = [
     ("ideal", ">", lambda line: _per_request(line, line.ideal_sectors)),
     ("conflict", ">", lambda line: conflict(line.conflict_ways)),
     ("edge", ">", lambda line: f"{line.edge_calls}/{line.calls}" if line.edge else "-"),
-    ("source", "<", source),
+    ("source", "<", lambda line: excerpt(line.source)),
 ]
 
 
@@ -49,10 +42,7 @@ def table(lines: Sequence[Line]) -> str:
     for line in lines:
         number = str(line.line) if has_one_file else place(line.file, line.line)
         rows.append([number, *(str(cell(line)) for _, _, cell in COLUMNS)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    aligns = [">", *(align for _, align, _ in COLUMNS)]
-    formats = [f"{align}{width}" for align, width in zip(aligns, widths, strict=True)]
-    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)
+    return aligned_table(rows, [">", *(align for _, align, _ in COLUMNS)])
 
 
 def race_list(races: Iterable[Race]) -> str:

@@ -48,7 +48,7 @@ class DryRun:
             exchange=_nothing,
             once_per_warp=lambda work, agreed: work(),
             warp_agrees=lambda numbers: True,
-            shared_places=list,
+            shared_place=_nothing,
             state=None,
         )
 

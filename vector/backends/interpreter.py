@@ -5,7 +5,6 @@ A handle is an array whose last axis is the lanes. Inside `for_each` it has a fi
 
 from __future__ import annotations
 
-import operator
 import os
 import sys
 import threading
@@ -22,7 +21,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 from numpy.lib.array_utils import byte_bounds
 
-from ..emit.builder import CpuBuilder, Handle, builder, run_with
+from ..emit.builder import COMPARISONS, CpuBuilder, Handle, builder, run_with
 from ..emit.memory import Array, NewArray, Pointer
 from ..emit.records import Record
 from ..emit.values import Value
@@ -32,7 +31,7 @@ from ..scalars import SCALARS, Scalar, boolean, dtype_name, float64, int64, uint
 from ..static import Static, as_static
 from .simulator import SimulatedThread
 
-_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _ATOMIC_LOCK = threading.Lock()
 _UNWRITTEN_BYTE = 0xFF  # NaN in most float types: a read of unwritten shared memory shows
 
@@ -65,12 +64,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "xor": np.bitwise_xor,
     "shl": np.left_shift,
     "shr": np.right_shift,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
     "ctpop": lambda bits: np.bitwise_count(bits).astype(bits.dtype),
     "fma": lambda *operands: _fused_multiply_add()(*operands),
     "rint": np.rint,
@@ -120,10 +113,16 @@ def _announce(kind: str, place: Place, nbytes: int, edge: bool) -> None:
         observer(kind, place, nbytes, edge)
 
 
+def unwritten_memory(nbytes: int, align_bytes: int) -> np.ndarray:
+    memory = aligned_empty(nbytes, np.uint8, align_bytes)
+    memory[:] = _UNWRITTEN_BYTE
+    return memory
+
+
 def user_frame() -> FrameType:
     """The innermost caller outside memspace."""
     frames = (frame for frame, _ in walk_stack(sys._getframe()))
-    return next(f for f in frames if not f.f_code.co_filename.startswith(_PACKAGE_FOLDER))
+    return next(f for f in frames if not f.f_code.co_filename.startswith(PACKAGE_FOLDER))
 
 
 class Interpreter(CpuBuilder):
@@ -136,7 +135,7 @@ class Interpreter(CpuBuilder):
         return _FUNCTIONS[name](left, right)
 
     def compare(self, symbol: str, scalar: Scalar, left: Handle, right: Handle) -> Handle:
-        return _FUNCTIONS[symbol](left, right)
+        return COMPARISONS[symbol](left, right)
 
     def select(self, condition: Handle, if_true: Handle, if_false: Handle) -> Handle:
         return np.where(condition, if_true, if_false)
@@ -208,9 +207,7 @@ class Interpreter(CpuBuilder):
 
     def shared_memory(self, nbytes: int, align_bytes: int, name: str = "") -> Place:
         def create() -> Place:
-            memory = aligned_empty(nbytes, np.uint8, align_bytes)
-            memory[:] = _UNWRITTEN_BYTE
-            return Place.of(memory)
+            return Place.of(unwritten_memory(nbytes, align_bytes))
 
         thread = self.simulated_thread()
         if thread is None:

@@ -123,9 +123,12 @@ class Llvmlite(Builder):
         again, results = body(carried)
         for phi, result in zip(carried, results, strict=True):
             phi.add_incoming(result, code.block)
-        code.cbranch(again, top, done)
+        self._mark_loop(code.cbranch(again, top, done))
         code.position_at_end(done)
         return results
+
+    def _mark_loop(self, latch: ir.Instruction) -> None:
+        """Called with the branch that closes a loop."""
 
     def offset(self, pointer: Handle, nbytes: Handle) -> Handle:
         return self.code.gep(pointer, [nbytes])
@@ -209,18 +212,13 @@ class Njit(Llvmlite, CpuBuilder):
         function = self._declare(f"llvm.{name}.{suffix}", operands[0].type, operands)
         return self.code.call(function, operands)
 
-    def repeat(self, body: Callable[[Any], Any], state: Any) -> Any:
+    def _mark_loop(self, latch: ir.Instruction) -> None:
         """Unrolling these loops, most of which serve an array's edge, only costs compile time."""
-        module, before = self.code.module, len(self.code.function.blocks)
-        results = super().repeat(body, state)
-        top = self.code.function.blocks[before]
-        ends = (block.terminator for block in self.code.function.blocks[before:])
-        latch = next(end for end in ends if end is not None and top in end.operands)
+        module = self.code.module
         hint = module.add_metadata(["llvm.loop.unroll.disable"])
         name = ir.MDValue(module, [hint], str(len(module.metadata)))
         name.operands = (name, hint)  # LLVM wants a loop's first operand to be itself
         latch.set_metadata("llvm.loop", name)
-        return results
 
     def for_each(self, count: Handle, body: Callable[[Handle], None]) -> None:
         with cgutils.for_range(self.code, count) as steps:

@@ -67,10 +67,11 @@ class SimulatedThread:
         objects = self._block.setdefault("memspace", {})
         return objects[key] if key in objects else objects.setdefault(key, create())
 
-    def shared_places(self) -> list[Any]:
-        """The shared memory that the interpreter has given this block."""
+    def shared_place(self, address: int) -> Any:
+        """Of the shared memory that the interpreter gave this block, that with this address."""
         objects = self._block.get("memspace", {}).copy()
-        return [each for key, each in objects.items() if type(key) is tuple and key[0] == "shared"]
+        places = (x for key, x in objects.items() if type(key) is tuple and key[0] == "shared")
+        return next((x for x in places if 0 <= address - x.start_address < x.memory.nbytes), None)
 
     def fail(self, error: Exception) -> None:
         """Have the launch raise an error from a place that cannot raise one itself."""

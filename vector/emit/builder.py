@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol, cast
@@ -12,6 +13,16 @@ from ..scalars import Scalar
 
 # A back end's own representation of a number, a SIMD vector or a pointer.
 Handle = Any
+
+# The symbols that `compare` takes, and what each means.
+COMPARISONS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
 
 
 class Builder(Protocol):

@@ -74,8 +74,7 @@ class Pointer:
         if on_gpu():
             return self.is_in(space)
         thread = cpu().simulated_thread() if space == "global" else None
-        places = thread.shared_places() if thread else []
-        return not any(0 <= self.address - x.start_address < x.memory.size for x in places)
+        return thread is None or thread.shared_place(self.address) is None
 
     def operand(self, space: str) -> Value:
         """The address as inline PTX takes it, for an instruction that names `space`."""
