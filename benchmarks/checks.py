@@ -21,11 +21,12 @@ def eight_loads(cuda: Any, masked: bool, checked: bool) -> Any:
 
     def kernel(source, out, block_mask):
         start = (cuda.blockIdx.x & block_mask) * BLOCK_SCALARS + cuda.threadIdx.x * 4
+        out_mask = block_mask | 1023  # or the blocks would queue to write the same lines
         total = load.access_type.fill(0)
         for k in range(LOADS):
             i = start + k * THREADS * 4
             total += load.masked(source, i) if masked else load(source, i)
-        store(out, ((cuda.blockIdx.x & block_mask) * THREADS + cuda.threadIdx.x) * 4, total)
+        store(out, ((cuda.blockIdx.x & out_mask) * THREADS + cuda.threadIdx.x) * 4, total)
 
     return cuda.jit(kernel)
 

@@ -9,20 +9,21 @@ could otherwise spin for ever on the zeros of a skipped load.
 from __future__ import annotations
 
 import hashlib
-import operator
 import os
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
+from ..errors import UsageError
 from ..markers import CHECK
-from ..scalars import int32, int64, uint32, uint64
+from ..scalars import int16, int32, int64, uint32
 from .builder import cpu, gpu, on_gpu, run_with
 from .flow import when
 from .memory import Pointer, load, store
 from .ptx import ptx
-from .values import Number, as_value, clamp, concat, convert, negate, select
+from .values import Number, as_value, concat, convert, negate, select
 
 _PLACE = " (block %u,%u,%u, thread %u,%u,%u)\n"
+_FAILED, _MAX_SENTENCES, _VALUE_BITS = 1 << 31, 1 << 15, 0xFFFF
 
 
 class Rule(NamedTuple):
@@ -40,7 +41,7 @@ class Rule(NamedTuple):
 
 
 def check(*rules: Rule, prefix: str = "", at_once: bool = False) -> Number:
-    """Fail with the first rule that is broken. Returns whether what follows may touch memory.
+    """Fail with a broken rule, on the CPU the first. Returns whether what follows may touch memory.
 
     `at_once` is for conditions that fold while compiling.
     """
@@ -67,17 +68,15 @@ def scratch_memory(nbytes: int) -> Pointer:
 
 
 class _FaultLog:
-    """One function's sentences, and the registers that say which came true.
+    """One function's sentences, and the two registers that keep its last fault.
 
-    Each sentence has a bit, so that LLVM can merge the rules that calls share and take the
-    unchanging ones out of loops. Two more registers keep the last value received: its low 32 bits,
-    and 16 more over the number of its call's first sentence.
+    `low` has the low 32 bits of the value received. `tagged` has 16 more, then the sentence's
+    number, and `_FAILED` on top. A call that passes spends two skipped instructions on them.
     """
 
     def __init__(self, lowering: Any) -> None:
         self.sentences: list[bytes] = []
         self.first_numbers: dict[tuple[bytes, ...], int] = {}
-        self.flags: list[Pointer] = []
         self.low, self.tagged = (Pointer(gpu().local_words(1)) for _ in range(2))
         gpu().at_exits(partial(run_with, gpu(), self.flush), gpu().while_loop_headers())
 
@@ -87,45 +86,51 @@ class _FaultLog:
             lowering.memspace_fault_log = cls(lowering)
         return lowering.memspace_fault_log
 
-    def note(self, rules: list[Rule]) -> Number:
+    def _first_number(self, rules: list[Rule]) -> int:
+        """A multiple of a power of two, so that a rule's place in its call is added by an OR."""
         texts = tuple(_format(rule.sentence) for rule in rules)
-        first = self.first_numbers.setdefault(texts, len(self.sentences))
-        self.sentences[first : first + len(texts)] = texts
-        while len(self.flags) * 32 < len(self.sentences):
-            self.flags.append(Pointer(gpu().local_words(1)))
-        all_hold, received = True, None
-        for number, rule in reversed(list(enumerate(rules, first))):
+        if texts not in self.first_numbers:
+            self.sentences += [b""] * (-len(self.sentences) % (1 << (len(texts) - 1).bit_length()))
+            self.first_numbers[texts] = len(self.sentences)
+            self.sentences += texts
+        if len(self.sentences) > _MAX_SENTENCES:
+            raise UsageError("This function has too many checks: move some to device functions.")
+        return self.first_numbers[texts]
+
+    def note(self, rules: list[Rule]) -> Number:
+        """The first rule, on an index's range, differs from call to call while LLVM shares the
+        rest. So it is blamed only when they hold, which takes no instruction."""
+        all_hold, place, received = True, _VALUE_BITS, None
+        for number in (0, *range(len(rules) - 1, 0, -1)):
+            rule = rules[number]
             all_hold &= rule.holds
-            flags, bit = self.flags[number // 32], select(rule.holds, 0, 1 << number % 32, uint32)
-            store(flags, load(flags, 4) | bit, 4)
+            if number:
+                place = select(rule.holds, place, number << 16 | _VALUE_BITS, uint32)
             if "{}" in rule.sentence and received is not rule.received:
                 own = convert(rule.received, int64)
                 received = own if received is None else select(rule.holds, received, own)
+        words = as_value(0 if received is None else received, int64).view(uint32)
         if received is not None:
-            words = as_value(received, int64).view(uint32)
             _set_unless(all_hold, self.low, "mov.b32 {out}, {2}", words[0])
-            _set_unless(all_hold, self.tagged, "mad.lo.u32 {out}, {2}, 65536, {3}", words[1], first)
+        # Where its last two operands are both 1, this takes the first; elsewhere, their OR.
+        call = _FAILED | self._first_number(rules) << 16 | _VALUE_BITS
+        merge = "lop3.b32 {out}, {2}, {3}, {4}, 0xE6"
+        _set_unless(all_hold, self.tagged, merge, words[1], place, call)
         return all_hold
 
     def flush(self) -> None:
-        flags = [load(word, 4) for word in self.flags]
+        tagged = load(self.tagged, 4)
 
         def report() -> None:
-            tagged, number = load(self.tagged, 4), as_value(0, int32)
-            for k, word in reversed(list(enumerate(flags))):
-                skipped = clamp((tagged & 0xFFFF).to(int32) - 32 * k, 0, 32)
-                word &= (0xFFFFFFFF << skipped.to(uint64)).to(uint32)
-                lowest = ((word & -word) - 1).intrinsic("ctpop").to(int32)
-                number = select(word != 0, lowest + 32 * k, number)
             # Each sentence comes after a byte that says whether it takes the value.
             width = max(map(len, self.sentences))
             rows = (bytes([b"%lld" in text]) + text.ljust(width, b"\0") for text in self.sentences)
-            row = _text(b"".join(rows)) + number * (width + 1)
+            row = _text(b"".join(rows)) + (tagged >> 16 & _MAX_SENTENCES - 1) * (width + 1)
             has_value = ptx(f"ld.u8 {{out}}, [{{0}}]; {CHECK}\n", row.address, lanes=1) != 0
-            received = concat([load(self.low, 4), (tagged.to(int32) >> 16).to(uint32)]).view(int64)
+            received = concat([load(self.low, 4), tagged.to(int16).to(uint32)]).view(int64)
             _report(row + 1, select(has_value, received, 0))
 
-        when(reduce(operator.or_, flags) != 0, report)
+        when(tagged != 0, report)
 
 
 def _set_unless(holds: Number, register: Pointer, statement: str, *operands: Number) -> None:
