@@ -7,17 +7,17 @@ from functools import partial
 from typing import Any
 
 from ..policies.rows import Caller
-from ..vector.emit import memory
+from ..vector.emit import mbarrier, memory
 from ..vector.emit.builder import builder, cpu, gpu, on_gpu, require, run_with
 from ..vector.emit.checks import Rule
-from ..vector.emit.flow import repeat, when
+from ..vector.emit.flow import when
 from ..vector.emit.memory import Pointer, Route
 from ..vector.emit.ptx import ptx
 from ..vector.emit.records import Record, RecordType
 from ..vector.emit.threads import WARP_THREADS, block_threads, sync_block, thread_index
 from ..vector.emit.values import Number, Value, as_value, convert, in_range
 from ..vector.operation import operation
-from ..vector.scalars import int64, uint32, uint64
+from ..vector.scalars import int64, uint32
 from ..vector.static import one_of
 from .instructions import (
     TENSOR_COLUMNS,
@@ -28,14 +28,13 @@ from .instructions import (
 )
 from .tensor_simulation import SimulatedCells
 
-_WAIT_NANOSECONDS = 10**10
 _UNUSED, _LIVE, _FREED = range(3)
 _ONLY_ONCE = "a block allocates once: take all the columns that it needs, and reuse them."
 _NOT_FREED = "the function that allocated it has returned: call free() first, in every thread."
 
 
-def _special_register(name: str, scalar: Any = uint32) -> Value:
-    return ptx(f"mov.u{scalar.bits} {{out}}, %{name};", result=scalar, lanes=1)
+def _special_register(name: str) -> Value:
+    return ptx(f"mov.u32 {{out}}, %{name};", lanes=1)
 
 
 class TensorAllocation(Record):
@@ -94,28 +93,19 @@ class TensorAllocation(Record):
             issues = valid & (thread_index() == 0)
             if self.type.cta_group == 2:  # one thread shifts both blocks' memory
                 issues &= (_special_register("cluster_ctarank") & 1) == 0
-            when(issues, lambda: self._shift(caller, column))
+            when(issues, lambda: self._shift(column))
         else:
             SimulatedCells.of(self.type.columns).shift_down(column)
         self.type.barrier()
 
-    def _shift(self, caller: Caller, column: Number) -> None:
-        barrier, group = Pointer(builder().shared_memory(8, 8)).operand("shared"), self.type.group
-        ptx("mbarrier.init.shared.b64 [{0}], 1;", barrier)
+    def _shift(self, column: Number) -> None:
+        barrier, group = mbarrier.allocate(), self.type.group
+        mbarrier.init(barrier)
         ptx(f"tcgen05.shift.{group}.down [{{0}}];", self.address(0, column))
-        ptx(f"tcgen05.commit.{group}.mbarrier::arrive::one.shared::cluster.b64 [{{0}}];", barrier)
-        deadline = _special_register("globaltimer", uint64) + _WAIT_NANOSECONDS
-
-        def poll(state: Value) -> tuple[Number, Value]:
-            attempt = "mbarrier.try_wait.parity.shared.b64 p, [{0}], 0; selp.u32 {out}, 1, 0, p;"
-            done = ptx("{{ .reg .pred p; " + attempt + " }}", barrier, lanes=1)
-            return (done == 0) & (_special_register("globaltimer", uint64) < deadline), done
-
-        sentence = "the shift never finished: every thread of the block must make the same calls."
-        caller.check(
-            Rule(repeat(poll, as_value(0, uint32)) != 0, ValueError, sentence), at_once=True
-        )
-        ptx("mbarrier.inval.shared.b64 [{0}];", barrier)
+        commit = f"tcgen05.commit.{group}.mbarrier::arrive::one.shared::cluster.b64 [{{0}}];"
+        ptx(commit, barrier.operand("shared"))
+        mbarrier.wait(barrier, 0)
+        mbarrier.retire(barrier)
 
     @operation
     def free(self) -> None:
