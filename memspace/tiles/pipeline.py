@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from ..policies.shared import refuse_oversized
-from ..vector.emit import memory
+from ..vector.emit import mbarrier, memory
 from ..vector.emit.builder import builder, cpu, gpu, on_gpu
 from ..vector.emit.checks import Rule, check
 from ..vector.emit.flow import loop, when
@@ -67,11 +67,7 @@ class Stages(Record):
 
     def _barrier(self, stage: Number) -> Pointer:
         pipeline = self.type.pipeline
-        return (
-            self._memory()
-            + pipeline.stages * pipeline.tile_offsets[-1]
-            + stage * tensor_maps.BARRIER_BYTES
-        )
+        return self._memory() + pipeline.stages * pipeline.tile_offsets[-1] + stage * mbarrier.BYTES
 
     def _allow_only(self, ready: list[SharedTile]) -> None:
         """The simulator's copies are done at once, so it is told what the GPU would race on."""
@@ -91,13 +87,13 @@ class Stages(Record):
     def _retire_barriers(self) -> None:
         def drain(number: Number, state: None) -> None:
             stage, parity = self._take_oldest()
-            tensor_maps.wait(self._barrier(stage), parity)
+            mbarrier.wait(self._barrier(stage), parity)
 
         in_flight = self._get("in_flight")
         when(in_flight != 0, lambda: loop(0, in_flight, drain))
         sync_block()
         for stage in range(self.type.pipeline.stages):
-            tensor_maps.retire_barrier(self._barrier(stage), thread_index() == 0)
+            mbarrier.retire(self._barrier(stage), thread_index() == 0)
 
     def _acquire_once(self, copy_number: int, tensor_map: Pointer) -> None:
         mark = (tensor_map.address >> 7).to(uint32)
@@ -129,7 +125,7 @@ class Stages(Record):
         if pipeline.is_async:
             ptx("cp.async.commit_group;")
         if pipeline.uses_tma:
-            tensor_maps.arrive(self._barrier(stage), thread_index() == 0)
+            mbarrier.arrive(self._barrier(stage), thread_index() == 0)
 
     @operation
     def wait(self) -> Any:
@@ -147,7 +143,7 @@ class Stages(Record):
                 where=pipeline.stages > 2 and in_flight < pipeline.stages - 1,
             )
         if pipeline.uses_tma:
-            when(is_fetched, lambda: tensor_maps.wait(self._barrier(stage), parity))
+            when(is_fetched, lambda: mbarrier.wait(self._barrier(stage), parity))
         sync_block()
         tiles = self._tiles(stage)
         self._allow_only(tiles)
@@ -194,7 +190,7 @@ class Pipeline(Static):
     def nbytes(self) -> int:
         """The shared memory that it takes."""
         has_barriers = any(copy.method == "tma" for copy in self.copies)
-        return self.stages * (self.tile_offsets[-1] + tensor_maps.BARRIER_BYTES * has_barriers)
+        return self.stages * (self.tile_offsets[-1] + mbarrier.BYTES * has_barriers)
 
     @property
     def is_async(self) -> bool:
@@ -232,7 +228,7 @@ class Pipeline(Static):
             state["stages", stages.payload.address] = shared
         if self.uses_tma:
             for stage in range(self.stages):
-                tensor_maps.init_barrier(stages._barrier(stage), thread_index() == 0)
+                mbarrier.init(stages._barrier(stage), thread_index() == 0)
             tensor_maps.fence()
             sync_block()
         stages._allow_only([])

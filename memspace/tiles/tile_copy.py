@@ -12,7 +12,8 @@ import numpy as np
 from ..policies.rows import Caller
 from ..policies.views import numba_view
 from ..vector.arch import Needs
-from ..vector.emit.builder import builder, on_gpu, require
+from ..vector.emit import mbarrier
+from ..vector.emit.builder import on_gpu, require
 from ..vector.emit.checks import Rule
 from ..vector.emit.flow import when
 from ..vector.emit.memory import Array, Pointer
@@ -199,8 +200,8 @@ class TileCopy(Static):
         tile.admit_use(transfer.caller)
         barrier, is_leader = Pointer(None), transfer.thread == 0
         if self.uses_tma:
-            barrier = Pointer(builder().shared_memory(tensor_maps.BARRIER_BYTES, 8))
-            tensor_maps.init_barrier(barrier, is_leader)
+            barrier = mbarrier.allocate()
+            mbarrier.init(barrier, is_leader)
             when(is_leader, lambda: tensor_maps.acquire_map(tensor_map.data))
             tensor_maps.fence()
         sync_block()
@@ -208,11 +209,11 @@ class TileCopy(Static):
         if self.is_async:
             ptx("cp.async.wait_all;")
         if self.uses_tma:
-            tensor_maps.arrive(barrier, is_leader)
-            tensor_maps.wait(barrier, 0)
+            mbarrier.arrive(barrier, is_leader)
+            mbarrier.wait(barrier, 0)
         sync_block()
         if self.uses_tma:
-            tensor_maps.retire_barrier(barrier, is_leader)
+            mbarrier.retire(barrier, is_leader)
 
     @operation
     def store(self, array: Any, index: Any, tile: Any) -> None:
