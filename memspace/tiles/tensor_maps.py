@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..vector.arch import Needs
-from ..vector.emit.checks import Rule, check
+from ..vector.emit import mbarrier
 from ..vector.emit.memory import Pointer
 from ..vector.emit.ptx import ptx
 from ..vector.emit.values import Number, Value, as_value, concat
@@ -21,9 +21,7 @@ from .shared_tile import TileType, tile_type
 
 TMA_NEEDS = Needs(90)
 MAX_RANK, MAX_BOX_EXTENT = 5, 256
-BARRIER_BYTES = 8
 _MAP_BYTES = 128
-_WAIT_NANOSECONDS = 20 * 10**9
 
 
 def swizzle_bytes(tile: TileType) -> int:
@@ -121,7 +119,7 @@ def start_load(
     name, coordinates = _coordinates(places)
     # The block's barrier has put the other threads' reads of the tile before this.
     ptx("fence.proxy.async.shared::cta;")
-    ptx("mbarrier.expect_tx.relaxed.cta.shared.b64 [{0}], {1};", barrier.operand("shared"), nbytes)
+    mbarrier.expect_bytes(barrier, nbytes)
     text = (
         name + ".shared::cluster.global.mbarrier::complete_tx::bytes [{0}], [{1}, {{{2}}}], [{3}];"
     )
@@ -139,35 +137,3 @@ def store(tensor_map: Pointer, places: list[Number], tile: Pointer) -> None:
 def fence() -> None:
     """Order this thread's own accesses, global and shared, before the copy engine's."""
     ptx("fence.proxy.async;")
-
-
-def init_barrier(barrier: Pointer, is_leader: Number) -> None:
-    ptx("mbarrier.init.shared.b64 [{0}], 1;", barrier.operand("shared"), where=is_leader)
-
-
-def retire_barrier(barrier: Pointer, is_leader: Number) -> None:
-    ptx("mbarrier.inval.shared.b64 [{0}];", barrier.operand("shared"), where=is_leader)
-
-
-def arrive(barrier: Pointer, is_leader: Number) -> None:
-    ptx("mbarrier.arrive.shared.b64 _, [{0}];", barrier.operand("shared"), where=is_leader)
-
-
-_WAIT = """{{
-.reg .pred done, late; .reg .u64 deadline, now;
-mbarrier.try_wait.parity.shared.b64 done, [{0}], {1};
-@done bra FINISH;
-mov.u64 deadline, %globaltimer; add.u64 deadline, deadline, {2};
-RETRY:
-mbarrier.try_wait.parity.shared.b64 done, [{0}], {1};
-mov.u64 now, %globaltimer; setp.gt.or.u64 late, now, deadline, done;
-@!late bra RETRY;
-FINISH:
-selp.u32 {out}, 1, 0, done;
-}}"""
-
-
-def wait(barrier: Pointer, parity: Number) -> None:
-    arrived = ptx(_WAIT, barrier.operand("shared"), parity, _WAIT_NANOSECONDS, lanes=1)
-    sentence = "A TMA copy never arrived: every thread of the block must make the same calls."
-    check(Rule(arrived != 0, ValueError, sentence), at_once=True)
