@@ -105,6 +105,8 @@ class TensorAllocation(Record):
         commit = f"tcgen05.commit.{group}.mbarrier::arrive::one.shared::cluster.b64 [{{0}}];"
         ptx(commit, barrier.operand("shared"))
         mbarrier.wait(barrier, 0)
+        # Only a thread that has fenced after its wait can pass the shift's completion on.
+        ptx("tcgen05.fence::after_thread_sync;")
         mbarrier.retire(barrier)
 
     @operation

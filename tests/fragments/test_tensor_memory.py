@@ -218,6 +218,23 @@ def test_machine_code(compiler, cta_group, columns):
         )
 
 
+@pytest.mark.parametrize("cta_group", [1, 2])
+def test_a_shift_is_handed_to_the_other_threads_as_ptx_prescribes(compiler, cta_group):
+    policy = ms.TensorMemory(32, cta_group)
+
+    def kernel():
+        tensor = policy.allocate()
+        tensor.shift_down(0)
+        tensor.free()
+
+    report = ms.inspect(compiler.jit(kernel), (), arch="sm_100a")
+    opcodes = [i.opcode for i in report.ptx_instructions]
+    steps = [name.split(".")[1] for name in opcodes if name.startswith(("tcgen05", "mbarrier"))]
+    fences = ["fence::after_thread_sync", "fence::before_thread_sync"]
+    expected = ["init", "shift", "commit", "try_wait", "try_wait", fences[0], "inval", fences[1]]
+    assert steps[steps.index("init") :][: len(expected)] == expected
+
+
 def test_a_leak_is_checked_on_the_gpu_too(compiler):
     def tidy():
         memory.allocate().free()
