@@ -10,7 +10,7 @@ from ..policies.spaces import FragmentKind, MemorySpace
 from ..vector.emit.builder import on_gpu
 from ..vector.emit.checks import Rule, check
 from ..vector.emit.ptx import ptx
-from ..vector.emit.threads import WARP_THREADS, lane_index
+from ..vector.emit.threads import WARP_THREADS, WHOLE_WARP, lane_index
 from ..vector.emit.values import Number, Value, as_value, constant, convert, in_range
 from ..vector.errors import UsageError
 from ..vector.operation import operation
@@ -84,6 +84,14 @@ class TensorFragment(Fragment):
         return f"TensorFragment({self.name!r}, {self.columns}{', wait=False' * (not self.wait)})"
 
 
+def _in_whole_warp(holds: Number) -> Number:
+    """An `.aligned` instruction is undefined if only some of the warp's threads skip it."""
+    if not (on_gpu() and isinstance(holds, Value)):
+        return holds
+    vote = "setp.ne.u32 p, {0}, 0; vote.sync.all.pred p, p, {1}; selp.u32 {out}, 1, 0, p;"
+    return ptx("{{ .reg .pred p; " + vote + " }}", holds.to(uint32), WHOLE_WARP, lanes=1) != 0
+
+
 class TensorPlan(Plan):
     kind = FragmentKind.TENSOR_MATRIX
     access_type: Vector
@@ -118,7 +126,7 @@ class TensorPlan(Plan):
         )
 
     def _locate(self, allocation: Any, index: Any) -> tuple[tuple[Number, Number], Number]:
-        """The corner, and whether it has passed its checks."""
+        """The corner, and whether it has passed its checks in every thread."""
         caller, lanes = self.caller, self.fragment.lanes
         if not isinstance(allocation, TensorAllocation):
             raise caller.refuse(
@@ -135,7 +143,8 @@ class TensorPlan(Plan):
             lane,
         )
         in_bounds = allocation.column_rule(column, self.fragment.columns)
-        return (lane, column), caller.check(allocation.live_rule(), own_lanes, in_bounds)
+        valid = caller.check(allocation.live_rule(), own_lanes, in_bounds)
+        return (lane, column), _in_whole_warp(valid)
 
     def _cells(self, corner: tuple[Number, Number]) -> Cells:
         registers = self.fragment.registers

@@ -235,6 +235,19 @@ def test_a_shift_is_handed_to_the_other_threads_as_ptx_prescribes(compiler, cta_
     assert steps[steps.index("init") :][: len(expected)] == expected
 
 
+def test_a_warp_skips_a_move_together_if_one_thread_fails_its_check(compiler):
+    def kernel():
+        tensor, at = memory.allocate(), (cuda.threadIdx.x, 0)
+        store_rows(tensor, at, load_rows(tensor, at))
+        tensor.free()
+
+    report = ms.inspect(compiler.jit(kernel), (), arch="sm_100a")
+    names = [".".join(i.opcode.split(".")[:2]) for i in report.ptx_instructions]
+    expected = ["vote.sync", "tcgen05.ld", "vote.sync", "tcgen05.st"]
+    assert [name for name in names if name in expected] == expected
+    ms.testing.assert_instruction(report, None, "VOTE.ALL")
+
+
 def test_a_leak_is_checked_on_the_gpu_too(compiler):
     def tidy():
         memory.allocate().free()
