@@ -1,5 +1,6 @@
 """The machine code of every row, on every architecture, with no GPU."""
 
+import itertools
 from collections import Counter
 
 import numpy as np
@@ -99,6 +100,30 @@ def test_mma_takes_the_native_form_and_widens_once(compiler, arch, scalar, produ
     assert "CALL" not in opcodes(report)
     bitwise = sum(opcodes(report)[name] for name in ("LOP3", "PRMT", "SHF", "F2FP"))
     assert bitwise <= 24 * (16 if count == 128 else 5) + 30, bitwise
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_100a", "sm_120"])
+def test_wmma_needs_no_more_alignment_than_is_checked(compiler, arch):
+    """PTX asks for rows on up to 32 bytes. The plans ask for less, so the machine code must too."""
+    claimed = [p for p in PRODUCTS if p[0].family is ms.Wmma and claims(*p, arch)]
+    checked = {}
+    for (case, _), layout, space in itertools.product(
+        claimed, ("row", "col"), ("global", "shared")
+    ):
+        tile = case.tile()
+        policies = [
+            kind(case.accumulator, None, space, tile.acc(layout)) for kind in (ms.Load, ms.Store)
+        ]
+        for part, along_k in ((tile.a, "row"), (tile.b, "col")):
+            if case.scalar.bits >= 8 or layout == along_k:
+                policies.append(ms.Load(case.scalar, None, space, part(layout)))
+        for plan in (policy.plan for policy in policies):
+            checked[plan.instructions] = min(plan.footprint.start_bytes, plan.footprint.pitch_bytes)
+    report = inspect_products(compiler, arch, claimed, turned=compiler.name == "mlir")
+    assert len(report.accesses) > 4 * len(claimed)
+    for access in report.accesses:
+        needed = 16 if access.instruction.startswith("LDSM") else access.nbytes
+        assert needed <= checked[access.ptx.split()[0]], access
 
 
 def test_wmma_leaves_int4_to_the_assemblers_subroutine(compiler):
