@@ -12,13 +12,15 @@ from . import conversions, reductions
 from .elementwise import Elementwise, elementwise
 from .emit.builder import run_with
 from .emit.checks import Rule, check
+from .emit.funnel import shift_down
 from .emit.records import RecordType
-from .emit.values import Number, Value, in_range
+from .emit.values import Number, Value, constant, in_range
+from .emit.values import concat as join
 from .emit.values import convert as cast
 from .errors import LaneError, PolicyError, UsageError
-from .lanes import Lanes, any_bit, gather, word_count
+from .lanes import WORD_BITS, Lanes, any_bit, gather, word_count
 from .operation import operation
-from .scalars import Scalar, as_scalar, boolean, int64
+from .scalars import Scalar, as_scalar, boolean, int64, uint32
 from .static import Static, one_of, whole_number
 
 MAX_VECTOR_LANES = 2048
@@ -203,6 +205,19 @@ def concat(*vectors: Any) -> VectorValue:
             f"concat got {given or 'nothing'}, but takes vectors of one scalar: use astype."
         )
     return VectorValue.of(gather([vector.contents for vector in vectors]))
+
+
+@operation
+def slide(v: Any, w: Any, start: Any) -> VectorValue:
+    """`v`'s lanes from a run-time `start` on, and then as many of `w`'s as make up its length."""
+    if not isinstance(v, VectorValue) or getattr(w, "type", None) != v.type:
+        given = " and ".join(str(getattr(x, "type", "a number or an array")) for x in (v, w))
+        raise UsageError(f"slide got {given}, but takes two vectors of one type.")
+    scalar, count, reach = v.type.scalar, v.type.lanes, 1 << (v.payload.lanes - 1).bit_length()
+    words = gather([v.contents, w.contents]).words
+    words = join([words, constant(uint32, 0, reach)])[: v.payload.lanes + reach]
+    words = shift_down(words, cast(v._lane_number(start), uint32) * scalar.bits, reach * WORD_BITS)
+    return VectorValue.of(Lanes.of_words(scalar, count, words))
 
 
 @operation

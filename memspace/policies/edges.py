@@ -8,8 +8,8 @@ from typing import Any
 
 from ..vector.emit.builder import on_gpu
 from ..vector.emit.flow import loop
+from ..vector.emit.funnel import shift_down
 from ..vector.emit.memory import Pointer, Route, load, store
-from ..vector.emit.ptx import instruction
 from ..vector.emit.values import Number, Value, as_value, clamp, concat, convert, select
 from ..vector.lanes import WORD_BITS, Lanes
 from ..vector.packings import Packing
@@ -17,23 +17,6 @@ from ..vector.scalars import Scalar, int64, uint32, uint64
 from .rows import Row
 
 _MAX_UNROLLED_LANES = 16
-
-
-def shift_down(words: Value, bits: Number, below_bits: int) -> Value:
-    """The words as one number, shifted right by `bits`, which is less than `below_bits`.
-
-    The result is `below_bits` shorter.
-    """
-    bits, step = as_value(bits, uint32), below_bits // WORD_BITS // 2
-    if on_gpu():  # or LLVM would widen each test below to the 64 bits that it came from
-        bits = instruction("mov.b32", uint32, bits)
-    while step:
-        words = select((bits & step * WORD_BITS) != 0, words[step:], words[:-step])
-        step //= 2
-    if on_gpu():
-        return instruction("shf.r.wrap.b32", uint32, words[:-1], words[1:], bits)
-    bits &= WORD_BITS - 1
-    return words[:-1] >> bits | words[1:] << 1 << WORD_BITS - 1 - bits
 
 
 def load_shifted(

@@ -11,6 +11,7 @@ from ..vector.conversions import from_number
 from ..vector.emit.builder import builder, require
 from ..vector.emit.checks import Rule
 from ..vector.emit.flow import when
+from ..vector.emit.funnel import shift_down
 from ..vector.emit.memory import Pointer, Route, load, store
 from ..vector.emit.values import (
     Number,
@@ -29,7 +30,7 @@ from ..vector.packings import LOW_FIRST, find_packing
 from ..vector.scalars import Scalar, int32, uint32
 from ..vector.vectors import Vector, VectorValue
 from .cache_hints import CACHE_HINTS
-from .edges import Window, load_shifted, shift_down, store_shifted
+from .edges import Window, load_shifted, store_shifted
 from .plan import Plan, Request
 from .rows import (
     ArrayRow,

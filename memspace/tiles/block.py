@@ -6,13 +6,13 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from ..policies.edges import shift_down
 from ..policies.rows import FAR, Caller
 from ..policies.vector_plan import MAX_ACCESS_BYTES, Site
 from ..policies.views import numba_view
 from ..vector.emit import memory
 from ..vector.emit.builder import builder, cpu, on_gpu
 from ..vector.emit.flow import when
+from ..vector.emit.funnel import shift_down
 from ..vector.emit.threads import WARP_THREADS
 from ..vector.emit.values import Number, Value, clamp, concat, constant, lesser, negate
 from ..vector.errors import PolicyError

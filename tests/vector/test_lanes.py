@@ -82,6 +82,20 @@ def test_rearranging(target, scalar, lanes):
     check_rearranging(target, scalar, lanes)
 
 
+@pytest.mark.parametrize("scalar, lanes", [*WIDTHS, (ms.uint8, 16), (ms.int16, 1)], ids=str)
+def test_sliding(target, scalar, lanes):
+    k = np.arange(lanes - 1, -1, -1 - lanes // 20, dtype=np.int16)
+    a, b = (random_codes((len(k), lanes), scalar, seed) for seed in (1, 2))
+    both = np.hstack([a, b])
+    expected = {
+        "ms.slide(a, b, k)": Expected(
+            scalar, np.take_along_axis(both, k[:, None] + range(lanes), 1)
+        ),
+        f"ms.slide(a, b, {lanes // 2})": Expected(scalar, both[:, lanes // 2 :][:, :lanes]),
+    }
+    check(target, scalar, expected, {"a": a, "b": b}, {"k": k})
+
+
 def test_views(target):
     a = random_codes((3, 16), ms.uint8)
     expected = {f"a.view(ms.{s})": Expected(s, codes_of(a, s.bits)) for s, _ in WIDTHS}
