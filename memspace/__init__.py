@@ -30,6 +30,7 @@ from .tiles.pipeline import Pipeline
 from .tiles.shared_tile import shared_tile
 from .tiles.sweep import sweep
 from .tiles.tile_copy import TileCopy
+from .tiles.tile_products import mma_tiles
 from .tiles.tuning_table import BlockConfig, tuned
 from .vector.elementwise import fma, maximum, minimum, where
 from .vector.errors import PolicyError, UsageError
@@ -57,7 +58,7 @@ from .vector.scalars import (
     uint32,
     uint64,
 )
-from .vector.vectors import Convert, Vector, concat, dot
+from .vector.vectors import Convert, Vector, concat, dot, slide
 from .vector.version import VERSION as __version__
 
 if TYPE_CHECKING:

@@ -123,6 +123,13 @@ def support_table() -> str:
             _products(matrix.MMA),
         ),
         _section(
+            "wgmma",
+            "For `ms.mma_tiles`, which uses `mma.sync` elsewhere. Any multiple of n up to "
+            f"{matrix.WGMMA_COLUMNS} serves.",
+            ("Operand", "Shape", "Accumulators"),
+            _products(matrix.WGMMA),
+        ),
+        _section(
             "Matrix moves",
             "For `ms.Mma` in shared memory. Without `stmatrix`, each thread stores its share.",
             ("Instruction",),

@@ -86,6 +86,17 @@ MMA = (
 )
 STMATRIX_NEEDS = Needs(90)
 
+# Four warps' product of shared tiles, whose n is any multiple of a row's up to `WGMMA_COLUMNS`. Its
+# fp8 is left out, because it sums in fewer bits than `mma.sync`'s.
+_HOPPER = Needs(only=("sm_90a",))
+WGMMA = (
+    Instruction(float16, (64, 8, 16), _FLOATS, _HOPPER),
+    Instruction(bfloat16, (64, 8, 16), (float32,), _HOPPER),
+    Instruction(int8, (64, 16, 32), _INTEGERS, _HOPPER),
+    Instruction(uint8, (64, 16, 32), _INTEGERS, _HOPPER),
+)
+WGMMA_COLUMNS = 256
+
 # Where the silicon has an operation that other chips emulate, once for every product. Elsewhere we
 # rewrite it in other operations, once for every operand.
 NATIVE_SMS = {

@@ -25,6 +25,7 @@ from . import tensor_maps
 from .shared_tile import NOT_READY, SharedTile
 from .team import check_block
 from .tile_copy import TileCopy
+from .tile_loads import TileLoad
 
 MAX_STAGES = 8
 
@@ -117,11 +118,15 @@ class Stages(Record):
         pipeline.check(Rule(in_flight + self._get("held") < pipeline.stages, ValueError, sentence))
         stage, _ = self._advance("next_fetch")
         self._put("in_flight", in_flight + 1)
+        edges = []
         for k, (copy, tile) in enumerate(zip(pipeline.copies, self._tiles(stage), strict=True)):
             transfer, tensor_map = copy.transfer(*sources[2 * k : 2 * k + 2], tile, writes=False)
             if copy.uses_tma:
                 self._acquire_once(k, tensor_map.data)
-            copy.start(transfer, tensor_map, fill, self._barrier(stage))
+            load = TileLoad(transfer, fill, copy.is_async, in_pipeline=True)
+            edges.append(copy.start(load, tensor_map, self._barrier(stage)))
+        for start_edge in edges:  # their branches come after all that has none
+            start_edge()
         if pipeline.is_async:
             ptx("cp.async.commit_group;")
         if pipeline.uses_tma:
@@ -136,12 +141,10 @@ class Stages(Record):
         stage, parity = self._take_oldest()
         self._put("in_flight", select(is_fetched, in_flight - 1, 0))
         self._put("held", 1)
-        if pipeline.is_async:  # PTX takes only a constant: that of a full ring, or else none
+        if pipeline.is_async:  # PTX takes only a constant, so empty groups make up a full ring
+            for count in range(1, pipeline.stages - 1):
+                ptx("cp.async.commit_group;", where=in_flight <= count)
             ptx("cp.async.wait_group {0};", pipeline.stages - 2)
-            ptx(
-                "cp.async.wait_group 0;",
-                where=pipeline.stages > 2 and in_flight < pipeline.stages - 1,
-            )
         if pipeline.uses_tma:
             when(is_fetched, lambda: mbarrier.wait(self._barrier(stage), parity))
         sync_block()

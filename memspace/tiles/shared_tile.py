@@ -11,23 +11,25 @@ import numpy as np
 from tensor_layouts import ComposedLayout, Layout, size
 
 from ..policies.policy import Load, Store
-from ..policies.rows import Caller, Row, RowSource, axis_rules, bytes_before
+from ..policies.rows import Caller, Row, RowSource, axis_rules, bytes_before, fits
 from ..policies.shared import MAX_SHARED_BYTES, refuse_oversized
 from ..vector.emit import memory
 from ..vector.emit.builder import builder, cpu, on_gpu
 from ..vector.emit.checks import Rule
 from ..vector.emit.memory import Array, Pointer, Route
 from ..vector.emit.records import RecordType
-from ..vector.emit.values import Number, as_value, convert, in_range, select
+from ..vector.emit.values import Number, as_value, convert, select
 from ..vector.errors import PolicyError, UsageError
 from ..vector.lanes import Lanes, gather
 from ..vector.operation import operation
 from ..vector.scalars import Scalar, as_scalar, uint32
-from ..vector.vectors import Vector, VectorValue
-from .layouts import KernelLayout, floor_divmod, offset_in
+from ..vector.vectors import VectorValue
+from .layouts import KernelLayout, floor_divmod, offset_in, row_major, swizzled
 
 SHARED = Route("shared")
 NOT_READY = "stages that are not ready"  # in a simulated thread's state: their addresses
+
+Starts = tuple[range, ...]
 
 
 class TileRow(Row):
@@ -91,8 +93,13 @@ class SharedTile(RowSource):
     def row(self, leading: tuple[Number, ...]) -> Row:
         return TileRow(self, leading)
 
-    def pointer(self, coordinates: tuple[Number, ...], step: tuple[int, ...] = ()) -> Pointer:
-        tile, places, distance = self.type, list(coordinates), 0
+    def pointer(
+        self, coordinates: tuple[Number, ...], step: tuple[int, ...] = (), starts: Starts = ()
+    ) -> Pointer:
+        """`starts` are all that the last coordinates can be, where the caller knows."""
+        tile, places, flipped, distance = self.type, list(coordinates), 0, 0
+        if starts and (jump := tile.jump(step, starts)):
+            (flipped, distance), step = jump, ()
         for axis, amount in enumerate(step, len(places) - len(step)):
             # A step that the layout makes the same everywhere becomes an instruction's offset.
             if (fixed := tile.fixed_distance(axis, amount)) is None:
@@ -100,7 +107,9 @@ class SharedTile(RowSource):
             else:
                 distance += fixed
         offset = offset_in(tile.layout, tile.coordinate([convert(x, uint32) for x in places]))
-        start = self.payload + bytes_before(offset, tile.scalar)
+        start = self.payload + (
+            bytes_before(offset, tile.scalar) ^ bytes_before(flipped, tile.scalar)
+        )
         return start + bytes_before(distance, tile.scalar)
 
     def as_array(self, caller: Caller) -> Array:
@@ -127,29 +136,81 @@ class SharedTile(RowSource):
         store = _single(Store, self.type.scalar)
         store(self, index, store.access_type.fill(number))
 
+    def _corner(
+        self, caller: Caller, index: Any, shape: Any, is_aligned: bool
+    ) -> tuple[Number, ...]:
+        """The checked start of some rows and columns, or else the tile's own."""
+        tile, (rows, columns) = self.type, shape
+        if len(tile.shape) < 2 or not all(
+            type(size) is int and 0 < size <= extent
+            for size, extent in zip(shape, tile.shape[-2:], strict=True)
+        ):
+            raise caller.refuse(f"needs a tile with rows, and constant sizes within {tile.shape}.")
+        places = caller.coordinates(self, index)
+        rules = axis_rules(self, places) + [
+            Rule(
+                fits(place, size, extent),
+                IndexError,
+                f"the {size} {name} from {name[:-1]} {{}} are out of bounds: it has {extent}.",
+                place,
+            )
+            for name, place, size, extent in zip(
+                ("rows", "columns"), places[-2:], shape, tile.shape[-2:], strict=True
+            )
+        ]
+        if is_aligned:
+            if rows & rows - 1 or columns & columns - 1:
+                raise caller.refuse(f"the block is {rows} x {columns}: make both powers of two.")
+            misfit = places[-2] & rows - 1 | places[-1] & columns - 1
+            sentence = f"the index is misaligned: make it a multiple of {shape}, or use column."
+            rules.append(Rule(misfit == 0, ValueError, sentence))
+        valid = caller.check(*rules)
+        return tuple(select(valid, place, 0) for place in places)
+
+    def _read(self, pointer: Pointer, column: Number, lanes: int) -> Lanes:
+        scalar = self.type.scalar
+        words = memory.load(pointer, max(lanes * scalar.bits // 8, 1), SHARED)
+        if lanes * scalar.bits < 8:
+            words >>= as_value(column * scalar.bits & 7, uint32)
+        if lanes == 1:
+            return Lanes.of_codes(scalar, Lanes(scalar.code, 1, words).codes)
+        return Lanes.of_words(scalar, lanes, words)
+
     @operation
     def column(self, index: Any, lanes: Any) -> VectorValue:
         """A vector from consecutive rows, from `index` on: an access for each, and one check."""
+        caller = Caller("column", self.type.scalar, "shared", writes=False, checked=True)
+        places = self._corner(caller, index, (lanes, 1), is_aligned=False)
+        rows = [self._read(self.pointer(places, (k, 0)), places[-1], 1) for k in range(lanes)]
+        return VectorValue.of(gather(rows))
+
+    @operation
+    def transposed(self, index: Any, rows: Any, columns: Any) -> VectorValue:
+        """A block's columns, one after another. Its sizes are powers of two that divide `index`."""
         tile = self.type
-        caller = Caller("column", tile.scalar, "shared", writes=False, checked=True)
-        if len(tile.shape) < 2 or type(lanes) is not int or lanes > tile.shape[-2]:
-            raise caller.refuse("needs a tile with rows, and a constant number of them to read.")
-        vector, places = Vector(tile.scalar, lanes), caller.coordinates(self, index)
-        fits = in_range(places[-2], tile.shape[-2] - lanes + 1)
-        sentence = (
-            f"the {lanes} rows from row {{}} are out of bounds: the tile has {tile.shape[-2]}."
-        )
-        valid = caller.check(
-            *axis_rules(self, places), Rule(fits, IndexError, sentence, places[-2])
-        )
-        places = tuple(select(valid, place, 0) for place in places)
-        code, scalars = tile.scalar.code, []
-        for k in range(lanes):
-            words = memory.load(self.pointer(places, (k, 0)), code.bits // 8, SHARED)
-            if tile.scalar.bits < 8:
-                words >>= as_value(places[-1] * tile.scalar.bits & 7, uint32)
-            scalars.append(Lanes.of_codes(tile.scalar, Lanes(code, 1, words).codes))
-        return VectorValue(vector, gather(scalars).words)
+        caller = Caller("transposed", tile.scalar, "shared", writes=False, checked=True)
+        places = self._corner(caller, index, (rows, columns), is_aligned=True)
+        self.admit_run(caller, max(columns * tile.scalar.bits // 8, 1))
+        sizes = zip((rows, columns), tile.shape[-2:], strict=True)
+        starts = tuple(range(0, extent - size + 1, size) for size, extent in sizes)
+        pointers = (self.pointer(places, (k, 0), starts) for k in range(rows))
+        return VectorValue.of(_transposed([self._read(p, places[-1], columns) for p in pointers]))
+
+
+def _transposed(rows: list[Lanes]) -> Lanes:
+    """Neighbouring rows are woven together until one is left, which shares the byte shuffles."""
+    run = 1
+    while len(rows) % 2 == 0 and rows[0].count > 1 and run * rows[0].scalar.bits < 16:
+        rows = [_woven(rows[k : k + 2], run) for k in range(0, len(rows), 2)]
+        run *= 2
+    return _woven(rows, run)
+
+
+def _woven(rows: list[Lanes], run: int) -> Lanes:
+    """`run` lanes from each in turn."""
+    count = rows[0].count
+    starts = [row * count + start for start in range(0, count, run) for row in range(len(rows))]
+    return gather(rows, [start + k for start in starts for k in range(run)])
 
 
 @cache
@@ -223,6 +284,17 @@ class TileType(RecordType):
                 return nbytes
         return 0
 
+    @cached_property
+    def swizzle_bytes(self) -> int | None:
+        """The span of the hardware's swizzle that gives this layout: 0 for none, if row-major."""
+        layouts, row_bytes = {0: row_major(self.shape)}, self.shape[-1] * self.scalar.bits / 8
+        if row_bytes in (32, 64, 128):
+            layouts[int(row_bytes)] = swizzled(self.shape, self.scalar)
+        for span, layout in layouts.items():
+            if np.array_equal(TileType.of(layout, self.scalar).offsets, self.offsets):
+                return span
+        return None
+
     @cache  # noqa: B019 - `of` keeps the instances anyway
     def fixed_distance(self, axis: int, amount: int) -> int | None:
         """How far a step along an axis moves, if that is the same from every coordinate."""
@@ -231,6 +303,21 @@ class TileType(RecordType):
         offsets = np.moveaxis(self.offsets, axis, 0)
         distances = np.unique(offsets[amount:] - offsets[:-amount])
         return int(distances[0]) if len(distances) == 1 else None
+
+    @cache  # noqa: B019
+    def jump(self, step: tuple[int, ...], starts: Starts) -> tuple[int, int] | None:
+        """The bits to flip in an offset and the distance to add, if one such pair makes a step from
+        each of the starts. Under a swizzle that spares working the layout out again."""
+        befores = [slice(axis.start, axis.stop, axis.step) for axis in starts]
+        afters = [slice(x.start + n, x.stop + n, x.step) for x, n in zip(starts, step, strict=True)]
+        outer = [slice(None)] * (len(self.shape) - len(starts))
+        before, after = (self.offsets[tuple(outer + where)].ravel() for where in (befores, afters))
+        for bits in range(self.slots.bit_length()):
+            flipped = int(before[0] ^ after[0]) % (1 << bits)
+            distances = after - (before ^ flipped)
+            if (distances == distances[0]).all() and distances[0] * self.scalar.bits % 8 == 0:
+                return flipped, int(distances[0])
+        return None
 
     def register_words(self, on_gpu: bool) -> None:
         return None

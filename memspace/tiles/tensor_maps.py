@@ -16,8 +16,8 @@ from ..vector.emit.values import Number, Value, as_value, concat
 from ..vector.errors import PolicyError
 from ..vector.scalars import int32
 from .driver import call_driver
-from .layouts import CHUNK_BYTES, row_major, swizzled
-from .shared_tile import TileType, tile_type
+from .layouts import CHUNK_BYTES
+from .shared_tile import TileType
 
 TMA_NEEDS = Needs(90)
 MAX_RANK, MAX_BOX_EXTENT = 5, 256
@@ -34,12 +34,8 @@ def swizzle_bytes(tile: TileType) -> int:
             f"{MAX_BOX_EXTENT}, in rows of a multiple of {CHUNK_BYTES} bytes. "
             "Use method='cp.async'."
         )
-    layouts = {0: row_major(tile.shape)}
-    if row_bytes in (32, 64, 128):
-        layouts[row_bytes] = swizzled(tile.shape, tile.scalar)
-    for span, layout in layouts.items():
-        if np.array_equal(tile_type(layout, tile.scalar).offsets, tile.offsets):
-            return span
+    if tile.swizzle_bytes is not None:
+        return tile.swizzle_bytes
     raise PolicyError(
         f"TMA cannot write {tile.layout}: it knows ms.row_major, and ms.swizzled for rows of 32, "
         "64 or 128 bytes. Use one of those, or method='cp.async'."

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ from .layouts import checked_shape, row_major
 from .shared_tile import SharedTile, TileType, tile_type
 from .team import MAX_BLOCK_THREADS, check_block, member_index
 from .tensor_maps import TMA_NEEDS
-from .transfer import ASYNC_BYTES, ASYNC_NEEDS, Transfer, chunk_bytes, is_zero
+from .tile_loads import ASYNC_BYTES, ASYNC_NEEDS, TileLoad, is_zero
+from .transfer import Transfer, chunk_bytes
 
 COPY_METHODS = {"registers": Needs(), "cp.async": ASYNC_NEEDS, "tma": TMA_NEEDS}
 MAX_THREAD_CHUNKS = 64
@@ -76,6 +78,11 @@ class TileCopy(Static):
         if self.tile_type.shape != self.shape:
             raise PolicyError(
                 f"{name}: the layout's shape is {self.tile_type.shape}. Make them agree."
+            )
+        if np.unique(self.tile_type.offsets).size < self.tile_type.offsets.size:
+            raise PolicyError(
+                f"{name}: {self.layout} gives two coordinates one place, which threads would race "
+                "to fill. Use a layout without overlaps."
             )
         if self.nbytes > MAX_THREAD_CHUNKS * self.threads * self.access_bytes:
             raise PolicyError(
@@ -177,15 +184,21 @@ class TileCopy(Static):
             caller, source, index, tile, self.threads, member_index(self.threads)
         ), tensor_map
 
-    def start(self, transfer: Transfer, tensor_map: Any, fill: Any, barrier: Pointer) -> None:
-        """Begin a load, which TMA counts on `barrier`."""
-        by_tma = False
-        if self.uses_tma and is_zero(fill):
-            places, fits = transfer.tma_index(-(2**31))
-            by_tma = fits & (tensor_map.shape[1] == 2)
-            operands = tensor_map.data, places, transfer.tile.payload, self.nbytes, barrier
-            when(by_tma & (transfer.thread == 0), lambda: tensor_maps.start_load(*operands))
-        transfer.load(fill, self.is_async, negate(by_tma))
+    def start(self, load: TileLoad, tensor_map: Any, barrier: Pointer) -> Callable[[], None]:
+        """Begin a load, which TMA counts on `barrier`. Call the result, for a tile at an edge."""
+        if not (self.uses_tma and is_zero(load.fill)):
+            load.start_whole()
+            return load.start_edge
+        places, fits = load.transfer.tma_index(-(2**31))
+        by_tma = fits & (tensor_map.shape[1] == 2)
+        operands = tensor_map.data, places, load.transfer.tile.payload, self.nbytes, barrier
+        when(by_tma & (load.transfer.thread == 0), lambda: tensor_maps.start_load(*operands))
+
+        def by_threads() -> None:
+            load.start_whole()
+            load.start_edge()
+
+        return partial(when, negate(by_tma), by_threads)
 
     @operation
     def tile(self) -> SharedTile:
@@ -205,7 +218,9 @@ class TileCopy(Static):
             when(is_leader, lambda: tensor_maps.acquire_map(tensor_map.data))
             tensor_maps.fence()
         sync_block()
-        self.start(transfer, tensor_map, fill, barrier)
+        self.start(
+            TileLoad(transfer, fill, self.is_async, in_pipeline=False), tensor_map, barrier
+        )()
         if self.is_async:
             ptx("cp.async.wait_all;")
         if self.uses_tma:

@@ -13,11 +13,11 @@ nibbles = ms.Store(ms.int4, 8)
 
 
 def bounds(array):
-    store(array, 62 + cuda.grid(1) // 4096 * 4, store.access_type.fill(1))
+    store(array, 64 + cuda.grid(1) // 4096 * 4, store.access_type.fill(1))
 
 
 def among_many_calls(array):
-    """Its sentence is past the first word of flags, and its index past 32 bits."""
+    """Its sentence is the last of many, and its index is past 32 bits."""
     total = load(array, array[0])
     total += load(array, array[1])
     total -= load(array, array[2])
@@ -34,6 +34,14 @@ def among_many_calls(array):
 
 def misaligned(array):
     array[63] = load(array, 1)[0]
+
+
+def two_faults(array):
+    """The sentence and the number must come from the same one."""
+    total = 0
+    for k in range(2):
+        total += load(array, array[k] + 1 + 67 * k)[0]
+    array[0] = total
 
 
 def strided(array):

@@ -201,9 +201,10 @@ def test_prange_workers_are_not_silent(copy_all):
 @pytest.mark.parametrize(
     "case, complaint",
     [
-        ("bounds", "index 62 are out of bounds"),
+        ("bounds", "index 64 are out of bounds"),
         ("among_many_calls", "index -8589934592 are out of bounds"),
         ("misaligned", "index 1 is misaligned"),
+        ("two_faults", "index 68 are out of bounds"),
         ("strided", "last axis is strided"),
         ("space", "not in global memory"),
         ("lane", "Lane 4 is out of bounds"),

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numba import cuda
+from reference import codes_of, holder, random_array
 from targets import aligned
 from tensor_layouts import ComposedLayout, size
 
@@ -123,6 +124,38 @@ def test_policies_and_indexing_agree_on_a_tile(cuda_target, layout):
     assert (shifted == np.pad(expected[:, 3:], ((0, 0), (0, 3)), constant_values=-1)).all()
 
 
+@pytest.mark.parametrize(
+    "scalar, rows, columns, rows_apart",
+    [
+        (ms.uint8, 8, 4, 8),
+        (ms.uint8, 16, 16, 1),
+        (ms.float16, 4, 2, 2),
+        (ms.uint4, 8, 8, 1),
+        (ms.uint4, 2, 1, 1),
+        (ms.bin1, 8, 4, 4),
+        (ms.float64, 1, 2, 1),
+    ],
+    ids=str,
+)
+def test_blocks_of_a_tile_come_transposed(cuda_target, scalar, rows, columns, rows_apart):
+    shape = (32, 512 // scalar.bits)
+    copy = ms.TileCopy(scalar, shape, 8, ms.swizzled(shape, scalar, rows_apart))
+    store = ms.Store(scalar, rows * columns)
+
+    def kernel(source, corners, out):
+        tile, k = copy.tile(), cuda.threadIdx.x
+        copy.load(source, (0, 0), tile)
+        store.masked(out, (k, 0), tile.transposed((corners[k, 0], corners[k, 1]), rows, columns))
+
+    source = aligned(random_array((32, 64), np.uint8).view(holder(scalar)))
+    picks = np.random.default_rng(0).integers(0, 1 << 20, (8, 2))
+    corners, codes = picks * (rows, columns) % shape, codes_of(source, scalar.bits)
+    out = np.zeros((8, store.nbytes), np.uint8).view(holder(scalar))
+    cuda_target.launch(kernel, 1, 8, source, corners, out)
+    expected = [codes[i : i + rows, j : j + columns].T.ravel() for i, j in corners]
+    assert (codes_of(out, scalar.bits) == expected).all()
+
+
 SWIZZLED = ms.swizzled((8, 64), ms.uint8)
 WIDE, TOO_WIDE, GLOBAL = ms.Load(ms.uint8, 8), ms.Load(ms.uint8, 32), ms.Load(ms.uint8, 4, "global")
 
@@ -139,6 +172,26 @@ WIDE, TOO_WIDE, GLOBAL = ms.Load(ms.uint8, 8), ms.Load(ms.uint8, 32), ms.Load(ms
             lambda i: ms.shared_tile(SWIZZLED, ms.uint8).column((5 + i, 0), 4),
             IndexError,
             "from row 5",
+        ),
+        (
+            lambda i: ms.shared_tile(SWIZZLED, ms.uint8).transposed((i + 2, 0), 4, 4),
+            ValueError,
+            "misaligned",
+        ),
+        (
+            lambda i: ms.shared_tile(SWIZZLED, ms.uint8).transposed((i, 64), 4, 4),
+            IndexError,
+            "axis 1",
+        ),
+        (
+            lambda i: ms.shared_tile(SWIZZLED, ms.uint8).transposed((0, 0), 3, 4),
+            None,
+            "powers of two",
+        ),
+        (
+            lambda i: ms.shared_tile(SWIZZLED, ms.uint8).transposed((0, 0), 2, 32),
+            None,
+            "cross a chunk",
         ),
     ],
 )

@@ -102,6 +102,40 @@ def test_load(cuda_target, name, method, fill):
             assert (got == expected.ravel()).all(), (array.strides, origin)
 
 
+@pytest.mark.parametrize("in_pipeline", [False, True])
+@pytest.mark.parametrize(
+    "scalar, shape, threads, rows_apart",
+    [(ms.uint8, (160, 64), 64, 16), (ms.uint16, (3, 1024), 32, 1), (ms.uint32, (21, 20), 15, 1)],
+    ids=str,
+)
+def test_large_tiles_of_misaligned_rows(
+    cuda_target, scalar, shape, threads, rows_apart, in_pipeline
+):
+    """Every overlap with the array's edges, to the scalar."""
+    copy = ms.TileCopy(scalar, shape, threads, ms.swizzled(shape, scalar, rows_apart))
+    pipeline, lanes = ms.Pipeline(copy), 128 // scalar.bits
+
+    def by_load(array, origins, out):
+        tile, k = copy.tile(), cuda.blockIdx.x
+        copy.load(array, (origins[k, 0], origins[k, 1]), tile, 7)
+        copy.store(out, (k, 0, 0), tile)
+
+    def by_fetch(array, origins, out):
+        stages, k = pipeline.open(), cuda.blockIdx.x
+        stages.fetch(array, (origins[k, 0], origins[k, 1]), fill=7)
+        copy.store(out, (k, 0, 0), stages.wait())
+
+    array = aligned(random_array((shape[0] + 2, shape[1] + 3 * lanes + 1), scalar.name))
+    origins = np.array([(k % 5 - 1, k) for k in range(-lanes - 1, 4 * lanes + 3)])
+    origins = origins[[lanes + 1, 2 * lanes + 2]] if cuda_target.name == "simulator" else origins
+    out = aligned(np.zeros((len(origins), *shape), scalar.name))
+    kernel = by_fetch if in_pipeline else by_load
+    cuda_target.launch(kernel, len(origins), threads, array, origins.copy(), out)
+    padded = np.pad(array, 64, constant_values=7)
+    for (row, column), got in zip(origins + 64, out, strict=True):
+        assert (got == padded[row:, column:][: shape[0], : shape[1]]).all(), (row, column)
+
+
 @pytest.mark.parametrize("name, method", [case for case in CASES if case[1] != "cp.async"])
 def test_store(cuda_target, name, method):
     scalar, shape, threads, layout = SHAPES[name]
@@ -132,8 +166,8 @@ def test_store(cuda_target, name, method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("stages", [2, 4])
-def test_a_pipeline_gives_the_tiles_in_order(cuda_target, method, stages):
+@pytest.mark.parametrize("stages, lead", [(2, 1), (4, 3), (4, 1)])
+def test_a_pipeline_gives_the_tiles_in_order(cuda_target, method, stages, lead):
     rows = ms.TileCopy(ms.int32, (8, 32), 32, ms.swizzled((8, 32), ms.int32), method)
     line = ms.TileCopy(ms.uint8, 32, 32)
     pipeline = ms.Pipeline(rows, line, stages=stages)
@@ -142,12 +176,12 @@ def test_a_pipeline_gives_the_tiles_in_order(cuda_target, method, stages):
         odd = ms.shared_array(3, ms.uint8)  # so that the tiles would not be aligned by chance
         odd[cuda.threadIdx.x % 3] = 0
         ring, thread = pipeline.open(), cuda.threadIdx.x
-        for step in range(1 - stages, out.shape[0]):
+        for step in range(-lead, out.shape[0]):
             if step >= 0:
                 tile, run = ring.wait()
                 out[step, thread] = tile[step % 8, thread] * 1000 + run[thread] + odd[step % 3]
                 run[thread] = 0xFF  # the next fill must overwrite this, past the edge too
-            ahead = step + stages - 1
+            ahead = step + lead
             if ahead < out.shape[0]:
                 ring.fetch(matrix, (0, ahead * 32), vector, ahead * 32)
 
@@ -205,6 +239,7 @@ def test_misuse_shows_in_the_simulator(simulator, kernel, error, complaint):
         (lambda: ms.TileCopy(ms.int4, (4, 3), 32), "share a byte"),
         (lambda: ms.TileCopy(ms.int8, (4, 6), 32, method="cp.async"), "4, 8 or 16"),
         (lambda: ms.TileCopy(ms.int8, (4, 16), 32, ms.row_major((16, 4))), "agree"),
+        (lambda: ms.TileCopy(ms.int8, (4, 32), 8, ms.Layout((4, 32), (0, 1))), "one place"),
         (lambda: ms.TileCopy(ms.int8, (128, 128), 2), "more threads"),
         (lambda: ms.TileCopy(ms.int8, (300, 16), 32, method="tma"), "up to 256"),
         (
@@ -271,7 +306,8 @@ def test_too_much_shared_memory_for_the_architecture_is_explained(compiler):
 
 
 @pytest.mark.parametrize("method", [None, "tma"])
-def test_a_pipeline_opens_again_with_a_fetch_left_over(cuda_target, method):
+@pytest.mark.parametrize("has_left_over", [False, True])
+def test_a_pipeline_opens_again(cuda_target, method, has_left_over):
     copy = ms.TileCopy(ms.int32, (1, 32), 32, method=method)
     pipeline = ms.Pipeline(copy, stages=3)
 
@@ -279,9 +315,11 @@ def test_a_pipeline_opens_again_with_a_fetch_left_over(cuda_target, method):
         for row in range(0, out.shape[0], 2):
             stages = pipeline.open()
             stages.fetch(source, (row, 0))
-            stages.fetch(source, (row + 1, 0))
+            if has_left_over:
+                stages.fetch(source, (row + 1, 0))
             out[row, cuda.threadIdx.x] = stages.wait()[0, cuda.threadIdx.x]
-        stages.wait()
+        if has_left_over:
+            stages.wait()
 
     source = np.arange(40 * 32, dtype=np.int32).reshape(40, 32)
     out = np.zeros_like(source)

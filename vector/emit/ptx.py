@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ..scalars import Scalar, boolean, uint32
-from .builder import gpu
+from .builder import gpu, on_gpu
 from .values import Number, Value, as_value, concat, constant
 
 _INTEGER_REGISTERS = {16: "h", 32: "r", 64: "l"}
@@ -65,6 +65,13 @@ def instruction(name: str, result: Scalar, *operands: Number) -> Value:
         return [x[k % x.lanes] if isinstance(x, Value) else x for x in operands]
 
     return concat([ptx(text, *lane(k), result=result, lanes=1, pure=True) for k in range(lanes)])
+
+
+def pinned(number: Number) -> Number:
+    """The same integer, but LLVM cannot compute what follows from it any earlier."""
+    if not isinstance(number, Value) or not on_gpu():
+        return number
+    return ptx(f"mov.b{number.scalar.bits} {{out}}, {{0}};", number, result=number.scalar, lanes=1)
 
 
 def _by_index(steps: Iterable[tuple[int, str]], *operands: Value, lanes: int) -> Value:

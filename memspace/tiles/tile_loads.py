@@ -1,0 +1,152 @@
+"""The ways to fill a shared tile: whole, at an array's edge, and from misaligned rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from ..policies.edges import load_shifted
+from ..policies.rows import FAR, bytes_before
+from ..vector.arch import Needs
+from ..vector.emit import memory
+from ..vector.emit.flow import when
+from ..vector.emit.memory import Route
+from ..vector.emit.ptx import pinned, ptx
+from ..vector.emit.values import Number, Value, as_value, clamp, convert, negate, select
+from ..vector.markers import EDGE
+from ..vector.scalars import int32, uint32
+from .shared_tile import SHARED
+from .team import vector_plan
+from .transfer import GLOBAL, Chunk, Places, Transfer
+
+ASYNC_NEEDS = Needs(80)
+ASYNC_BYTES = (4, 8, 16)
+_SHIFTED_BATCH = 8  # the misaligned chunks that a thread has in flight
+
+# For each axis of a tile, the start and the stop of some places.
+Box = list[tuple[Number, Number]]
+
+
+def is_zero(fill: Any) -> bool:
+    """The hardware fills only with zeros, and only a constant integer is known to be one."""
+    return isinstance(fill, int) and fill == 0
+
+
+def _is_within(box: Box, places: Places) -> Number:
+    inside = True
+    for place, (start, stop) in zip(places, box, strict=True):
+        inside &= (convert(place, int32) >= start) & (convert(place, int32) < stop)
+    return inside
+
+
+@dataclass(frozen=True)
+class TileLoad:
+    """Only `cp.async` leaves anything to wait for."""
+
+    transfer: Transfer
+    fill: Any
+    is_async: bool
+    in_pipeline: bool
+
+    def start_whole(self) -> None:
+        """For a tile that is aligned and inside the array."""
+        is_whole, chunks = self.transfer.is_whole, self.transfer.chunks
+
+        def start(where: Number) -> None:
+            for chunk in chunks():
+                self._start_async(chunk, where)
+
+        if not self.is_async:
+            when(is_whole, lambda: self._stage(list(chunks()), self._read_aligned))
+        elif self.in_pipeline:  # without a branch, the assembler makes a step shorter
+            start(is_whole)
+        else:
+            when(is_whole, partial(start, True))
+
+    def start_edge(self) -> None:
+        """For any other tile."""
+        transfer = self.transfer
+
+        def at_edge() -> None:
+            column = pinned(transfer.origin[-1])  # or whole tiles would pay for the tests below
+            zero_fills = False
+            if self.is_async and is_zero(self.fill):
+                zero_fills = transfer.is_aligned & (column >= 0)
+            when(zero_fills, partial(transfer.for_chunks, self._zero_filled))
+            when(negate(zero_fills), partial(self._through_registers, column))
+
+        when(transfer.valid & negate(transfer.is_whole), at_edge)
+
+    def _through_registers(self, column: Number) -> None:
+        """Aligned loads and shifts wherever they stay in the array, and masked calls elsewhere."""
+        transfer, box = self.transfer, self._shiftable(column)
+        shifts = transfer.nbytes >= 4 and transfer.is_plain
+        last = (*(size - 1 for size in transfer.shape[:-1]), transfer.shape[-1] - transfer.lanes)
+
+        def within(chunk: Chunk) -> Chunk:
+            return chunk._replace(exists=chunk.exists & _is_within(box, chunk.places))
+
+        def shift() -> None:
+            if self.in_pipeline:  # whose loop has no registers to spare
+                return transfer.for_chunks(lambda x: self._stage([within(x)], self._read_shifted))
+            chunks = map(within, transfer.chunks())
+            while batch := list(islice(chunks, _SHIFTED_BATCH)):
+                self._stage(batch, self._read_shifted)
+
+        def rest(chunk: Chunk) -> None:
+            is_done = shifts & _is_within(box, chunk.places)
+            when(chunk.exists & negate(is_done), partial(self._masked, chunk))
+
+        when(shifts, shift)
+        # What is left to read is a column or two, which is soonest done by a thread for each row.
+        is_all_done = shifts & _is_within(box, (0,) * len(last)) & _is_within(box, last)
+        when(negate(is_all_done), partial(transfer.for_chunks, rest, downwards=shifts))
+
+    def _shiftable(self, column: Number) -> Box:
+        """Where a chunk is in the array with room for another on each side. It is in int32s."""
+        transfer, box = self.transfer, []
+        origin, lanes = (*transfer.origin[:-1], column), transfer.lanes
+        margins = [(0, 0)] * (len(origin) - 1) + [(lanes, 2 * lanes - 1)]
+        axes = zip(origin, transfer.extents, transfer.shape, margins, strict=True)
+        for place, extent, size, (before, after) in axes:
+            ends = (end - clamp(place, -FAR, FAR) for end in (before, extent - after))
+            start, stop = (convert(clamp(end, 0, size), int32) for end in ends)
+            box.append((start, stop))
+        return box
+
+    def _start_async(self, chunk: Chunk, where: Number = True, size_bytes: Number = None) -> None:
+        nbytes = self.transfer.nbytes
+        name = "cp.async.cg.shared.global.L2::128B" if nbytes == 16 else "cp.async.ca.shared.global"
+        ending = ";" if size_bytes is None else f", {{3}}; {EDGE}\n"
+        sizes = [nbytes] + ([] if size_bytes is None else [as_value(size_bytes, uint32)])
+        addresses = chunk.in_tile.operand("shared"), chunk.in_array.operand("global")
+        ptx(name + " [{0}], [{1}], {2}" + ending, *addresses, *sizes, where=where & chunk.exists)
+
+    def _zero_filled(self, chunk: Chunk) -> None:
+        transfer = self.transfer
+        index, has_row = transfer.in_array(chunk.places)
+        lanes = select(has_row, clamp(transfer.extents[-1] - index[-1], 0, transfer.lanes), 0)
+        self._start_async(chunk, size_bytes=bytes_before(lanes, transfer.scalar))
+
+    def _stage(self, chunks: list[Chunk], read: Callable[[Chunk], Value]) -> None:
+        """With all the loads in flight at once."""
+        for chunk, words in [(chunk, read(chunk)) for chunk in chunks]:
+            memory.store(chunk.in_tile, words, self.transfer.nbytes, SHARED, chunk.exists)
+
+    def _read_aligned(self, chunk: Chunk) -> Value:
+        return memory.load(chunk.in_array, self.transfer.nbytes, GLOBAL, chunk.exists)
+
+    def _read_shifted(self, chunk: Chunk) -> Value:
+        nbytes, skipped = self.transfer.nbytes, chunk.misalignment_bytes
+        route = Route("global", max_bytes=nbytes, edge=True)
+        return load_shifted(chunk.in_array + -skipped, nbytes, skipped * 8, route, chunk.exists)
+
+    def _masked(self, chunk: Chunk) -> None:
+        transfer, checked = self.transfer, self.transfer.caller.checked
+        plan = vector_plan("TileCopy's Load", transfer.scalar, transfer.lanes, checked, "global")
+        index, has_row = transfer.in_array(chunk.places)
+        vector = plan.load_masked(transfer.array, index, self.fill, None, has_row)
+        memory.store(chunk.in_tile, vector.payload, transfer.nbytes, SHARED)
