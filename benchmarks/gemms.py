@@ -13,12 +13,13 @@ from harness import Measurement, gpu_seconds
 import memspace as ms
 
 TWIN, CUBLAS = "CUDA C++ twin", "cuBLAS"
-# (scalar, m = n, k, goals)
+# (scalar, whether on fragments where `mma_tiles` would serve, m = n, k, goals)
 PROBLEMS = [
-    (ms.float16, 4096, 4096, {TWIN: 0.95, CUBLAS: 0.55}),
-    (ms.float16, 8192, 8192, {TWIN: 0.95, CUBLAS: 0.55}),
-    (ms.int4, 8192, 8192, {TWIN: 8}),
-    (ms.bin1, 8192, 32768, {TWIN: 2, CUBLAS: 2}),
+    (ms.float16, False, 4096, 4096, {TWIN: 0.95, CUBLAS: 0.55}),
+    (ms.float16, False, 8192, 8192, {TWIN: 0.95, CUBLAS: 0.55}),
+    (ms.float16, True, 4096, 4096, {TWIN: 0.95}),
+    (ms.int4, False, 8192, 8192, {TWIN: 8}),
+    (ms.bin1, False, 8192, 32768, {TWIN: 2, CUBLAS: 2}),
 ]
 
 
@@ -42,8 +43,8 @@ def cublas(scalar: Any, n: int, k: int) -> Any:
 
 def measurements(cuda: Any) -> Iterator[Measurement]:
     gemm = example(cuda, "gemm")
-    for scalar, n, k, goals in PROBLEMS:
-        tiling, arrays = gemm.HOPPER[scalar], operands(scalar, n, k)
+    for scalar, by_warps, n, k, goals in PROBLEMS:
+        tiling, arrays = gemm.BY_WARPS if by_warps else gemm.HOPPER[scalar], operands(scalar, n, k)
         expected = torch.zeros_like(arrays[-1])
         twin = "_".join(map(str, (scalar, *tiling.block, *tiling.warp, tiling.stages)))
         launches = {
@@ -55,5 +56,8 @@ def measurements(cuda: Any) -> Iterator[Measurement]:
         rates = {name: 2 * n * n * k / gpu_seconds(x, 7) / 1e12 for name, x in launches.items()}
         launches["ours"]()
         torch.testing.assert_close(arrays[-1], expected)
-        work, unit = f"{scalar} GEMM, {n:,}^2 x {k:,}", "TFLOP/s" if scalar.is_float else "TOP/s"
+        work, unit = (
+            f"{scalar} GEMM{' on fragments' * by_warps}, {n:,}^2 x {k:,}",
+            "TFLOP/s" if scalar.is_float else "TOP/s",
+        )
         yield Measurement(work, unit, rates.pop("ours"), rates, goals | {"unchecked": 0.9})

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import starmap
 from typing import Any
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -64,29 +66,34 @@ def numba_rates(cuda: Any, source: torch.Tensor, out: torch.Tensor) -> dict[str,
         i = cuda.grid(1)
         out[i] = source[i]
 
-    def unrolled(source, out):
-        i = cuda.blockIdx.x * (4 * THREADS) + cuda.threadIdx.x
-        a, b, c, d = (
-            source[i],
-            source[i + THREADS],
-            source[i + 2 * THREADS],
-            source[i + 3 * THREADS],
-        )
-        out[i], out[i + THREADS], out[i + 2 * THREADS], out[i + 3 * THREADS] = a, b, c, d
+    def unrolled(each: int) -> tuple[Any, int]:
+        held_type = np.dtype(str(source.dtype).removeprefix("torch."))
+
+        def kernel(source, out):
+            i = np.uint64(cuda.blockIdx.x * (each * THREADS) + cuda.threadIdx.x)
+            held = cuda.local.array(each, held_type)  # it becomes registers
+            for k in range(each):
+                held[k] = source[i + np.uint64(k * THREADS)]
+            for k in range(each):
+                out[i + np.uint64(k * THREADS)] = held[k]
+
+        return kernel, each
 
     def vectors(source, out):
         i = cuda.grid(1) * lanes
         cuda.vector.store(out, i, cuda.vector.load(source, i, lanes, alignment=16), alignment=16)
 
-    kernels = {"plain Numba": (plain, 1), "unrolled Numba": (unrolled, 4)}
-    if hasattr(cuda, "vector"):
-        kernels["cuda.vector"] = (vectors, lanes)
-    return {
-        name: gigabytes_per_second(
-            2 * source.nbytes,
-            bound(cuda, cuda.jit(kernel)[source.numel() // (THREADS * each), THREADS], source, out),
+    def launch(kernel: Any, each: int) -> Any:
+        return bound(
+            cuda, cuda.jit(kernel)[source.numel() // (THREADS * each), THREADS], source, out
         )
-        for name, (kernel, each) in kernels.items()
+
+    kernels = {"plain Numba": [(plain, 1)], "unrolled Numba": [unrolled(n) for n in (4, 8, 16)]}
+    if hasattr(cuda, "vector"):
+        kernels["cuda.vector"] = [(vectors, lanes)]
+    return {
+        name: gigabytes_per_second(2 * source.nbytes, *starmap(launch, forms))
+        for name, forms in kernels.items()
     }
 
 

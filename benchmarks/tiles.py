@@ -71,7 +71,7 @@ def transpose(cuda: Any, dtype: torch.dtype, n: int, goals: dict[str, float]) ->
     assert torch.equal(out, source.T)
     launches = [
         partial(triton_transpose[(-(-n // side),) * 2], source, out, n, side, num_warps=warps)
-        for side, warps in ((64, 4), (64, 8), (128, 8))
+        for side, warps in ((32, 2), (32, 4), (64, 4), (64, 8), (64, 16), (128, 8), (128, 16))
     ]
     peers = {"Triton": rate(*launches), "PyTorch": rate(partial(out.copy_, source.T))} | limit()
     return Measurement(f"transpose {n:,}^2 of {name_of(dtype)}", "GB/s", ours, peers, goals)

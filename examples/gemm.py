@@ -25,10 +25,11 @@ class Tiling(NamedTuple):
 
 SMALL = Tiling((64, 64), (32, 32), 64, 32, 3)  # fits the 48 KiB of any GPU
 HOPPER = {
-    ms.float16: Tiling((128, 128), (64, 64), 128, 128, stages=3, blocks=2),
+    ms.float16: Tiling((128, 128), (16, 128), 128, 128, stages=3, blocks=2),
     ms.int4: Tiling((128, 128), (64, 64), 128, 64, stages=3, blocks=2),
     ms.bin1: Tiling((128, 64), (64, 32), 128, 128, stages=3, blocks=3),
 }
+BY_WARPS = HOPPER[ms.float16]._replace(warp=(64, 64))  # the best on fragments alone
 
 
 @cache
@@ -52,6 +53,7 @@ def gemm_kernel(scalar, tiling, checked=True):
     load_bias = ms.Load(result, space="global", fragment=tile.acc(stride=0), checked=checked)
     store = ms.Store(result, space="global", fragment=tile.acc("row"), checked=checked)
     multiply = ms.mma_xor if scalar is ms.bin1 else ms.mma
+    by_block = warps_across == 1 and scalar is not ms.bin1  # on Hopper, that can use `wgmma`
 
     bounds = {"launch_bounds": (threads, tiling.blocks)}
 
@@ -72,8 +74,11 @@ def gemm_kernel(scalar, tiling, checked=True):
             tile_a, tile_b = stages.wait()
             if i + ahead < steps:
                 stages.fetch(a, (top, (i + ahead) * depth), b, (left, (i + ahead) * depth))
-            for k in range(0, depth, step):
-                sums = multiply(load_a(tile_a, (row, k)), load_b(tile_b, (column, k)), sums)
+            if by_block:
+                sums = ms.mma_tiles(tile_a, tile_b, sums)
+            else:
+                for k in range(0, depth, step):
+                    sums = multiply(load_a(tile_a, (row, k)), load_b(tile_b, (column, k)), sums)
         store.masked(out, (top + row, left + column), ms.maximum(sums, 0).astype(result))
 
     return kernel, copies

@@ -2,68 +2,85 @@
 
 A weight is `(code - 8) * scale + offset`, with a scale and an offset for each group of 128. Plain
 arithmetic cannot keep up with memory at half a byte a weight, so the tensor cores take the sums.
+They get the codes as subnormal numbers, and `x` scaled to match: it must be under 2^58 in size, or
+the result is not finite, and it counts to the nearest 2^-85 or so.
 """
 
 from numba import cuda
 
 import memspace as ms
 
-GROUP, ROWS, WARPS = 128, 16, 2  # a block's warps each take a share of the length of its rows
-LANES, THREADS_A_ROW = GROUP // 4, WARPS * 4  # four threads of each warp share a row
-SPAN = 8 * GROUP
-load_codes = ms.Load(ms.uint4, LANES, "global", cache=("nc", "L1::no_allocate", "L2::256B"))
-load_x = ms.Load(ms.bfloat16, LANES, "global", cache="nc")
-load_factors = ms.Load(ms.bfloat16, 4, "global", cache="nc")
-load_warps = ms.Load(ms.float32, THREADS_A_ROW, "shared")
-store = ms.Store(ms.bfloat16, 1, "global")
+GROUP, ROWS, WARPS = 128, 16, 2
+LANES, SPAN = GROUP // 4, 8 * GROUP  # four threads share a group, and a warp takes eight at a time
+THREADS, DEPTH, THREADS_A_ROW = 32 * WARPS, SPAN * WARPS, 4 * WARPS
+pipeline = ms.Pipeline(
+    ms.TileCopy(ms.uint4, (ROWS, DEPTH), THREADS, ms.row_major((ROWS, DEPTH), padding=GROUP)),
+    ms.TileCopy(ms.bfloat16, (ROWS, DEPTH // GROUP * 2), THREADS),
+    ms.TileCopy(ms.bfloat16, DEPTH, THREADS, ms.compose(ms.Swizzle(2, 3, 3), ms.Layout(DEPTH))),
+)
+load_codes, load_x = ms.Load(ms.uint4, LANES, "shared"), ms.Load(ms.bfloat16, 8, "shared")
+load_factors = ms.Load(ms.bfloat16, 4, "shared")
+load_warps, store = ms.Load(ms.float32, THREADS_A_ROW, "shared"), ms.Store(ms.bfloat16, 1, "global")
 
-tile = ms.Mma(ms.bfloat16, (ROWS, 8, GROUP))
+tile = ms.Mma(ms.bfloat16, (2 * ROWS, 8, GROUP))
 A, B = (ms.Load(ms.bfloat16, fragment=operand).access_type for operand in (tile.a(), tile.b()))
 Sums = ms.Load(ms.float32, fragment=tile.acc()).access_type
 Own = ms.Vector(ms.float32, 4)  # 2 rows by 2 columns of the sums
+ORDER = tuple(
+    k + nibble for nibble in (0, 2, 1, 3) for k in range(0, LANES, 4)
+)  # of `tiny`'s codes
+Half = ms.Vector(ms.bfloat16, LANES // 2)
 
 
 @cuda.jit(device=True, inline="always")
-def load_group(codes, rows, k, end):
-    upper = load_codes.masked(codes, (rows[0], k), where=k < end)
-    return ms.concat(upper, load_codes.masked(codes, (rows[1], k), where=k < end))
+def tiny(codes, row, k):
+    """Codes as the subnormals `code / 2**133` and `code / 2**129`: a mask makes two at a time."""
+    words = load_codes(codes, (row, k)).view(ms.uint32)
+    both = ms.concat(words, words >> 8)
+    return ms.concat(both & 0x000F000F, both & 0x00F000F0).view(ms.bfloat16)
 
 
 @cuda.jit(device=True, inline="always")
-def multiply(weights, inputs):
-    return ms.mma(A.from_lanes(weights.astype(ms.bfloat16)), inputs, Sums.fill(0)).own_lanes()
+def multiply_pair(codes, row, k, inputs):
+    """Two groups, one above the other. Of the products, those of their own two columns."""
+    even = ms.concat(tiny(codes, row, k), tiny(codes, row + 8, k))
+    odd = ms.concat(tiny(codes, row, k + GROUP), tiny(codes, row + 8, k + GROUP))
+    sums = ms.mma(A.from_lanes(ms.concat(even, odd)), inputs, Sums.fill(0))
+    return sums.own_lanes().take((0, 5, 2, 7))
 
 
-@cuda.jit
+# Bounds let the assembler use the registers that shared memory leaves, for more products at once.
+@cuda.jit(**{} if "simulator" in cuda.jit.__module__ else {"launch_bounds": (THREADS, 5)})
 def gemv_kernel(codes, groups, x, y):
-    warp, lane, top = cuda.threadIdx.x >> 5, cuda.threadIdx.x & 31, cuda.blockIdx.x * ROWS
-    row, part = lane >> 2, lane & 3
-    rows = min(top + row, len(y) - 1), min(top + row + 8, len(y) - 1)
-    share = (len(x) + SPAN * WARPS - 1) // (SPAN * WARPS) * SPAN
-    k, end, sums = warp * share + part * LANES, min((warp + 1) * share, len(x)), Own.fill(0)
-    even, odd = load_group(codes, rows, k, end), load_group(codes, rows, k + GROUP, end)
-    for first in range(warp * share, end, SPAN):
-        # Column j holds the inputs of group j, so one load of x serves eight products.
-        inputs, products = B.from_lanes(load_x.masked(x, k + row * GROUP)), Own.fill(0)
-        upper = load_factors.masked(groups, (rows[0], (first >> 6) + 4 * part))
-        lower = load_factors.masked(groups, (rows[1], (first >> 6) + 4 * part))
-        for pair in range(4):
-            k, held = k + 2 * GROUP, (even, odd)
-            even, odd = load_group(codes, rows, k, end), load_group(codes, rows, k + GROUP, end)
-            a, b = multiply(held[0], inputs), multiply(held[1], inputs)
-            if pair == part:  # this thread holds the columns of these two groups
-                products = Own(a[0], b[1], a[2], b[3])
-        totals = ms.mma(A.fill(1), inputs, Sums.fill(0)).own_lanes()
-        factors = ms.concat(upper, lower).astype(ms.float32)
-        sums += (products - 8 * totals) * factors[0::2] + totals * factors[1::2]
+    thread, top = cuda.threadIdx.x & THREADS - 1, cuda.blockIdx.x * ROWS
+    warp, row, part = thread >> 5, thread >> 2 & 7, thread & 3
+    stages, sums = pipeline.open(), Own.fill(0)
+    stages.fetch(codes, (top, 0), groups, (top, 0), x, 0)
+    for ahead in range(DEPTH, len(x) + DEPTH, DEPTH):
+        weights, factors, xs = stages.wait()
+        if ahead < len(x):
+            stages.fetch(codes, (top, ahead), groups, (top, ahead >> 6), x, ahead)
+        # Column j holds the inputs of group j, so one fragment serves eight products.
+        i, k = thread * LANES, warp * SPAN + part * LANES
+        own = ms.concat(load_x(xs, i), load_x(xs, i + 8), load_x(xs, i + 16), load_x(xs, i + 24))
+        inputs = B.from_lanes(own.take(ORDER) * ms.concat(Half.fill(2.0**69), Half.fill(2.0**65)))
+        a = multiply_pair(weights, row, k, inputs)
+        b = multiply_pair(weights, row, k + 2 * GROUP, inputs)
+        c = multiply_pair(weights, row, k + 4 * GROUP, inputs)
+        d = multiply_pair(weights, row, k + 6 * GROUP, inputs)
+        products = (d if part & 1 else c) if part & 2 else (b if part & 1 else a)  # its columns
+        totals = ms.mma(A.fill(1), B.from_lanes(own), Sums.fill(0)).own_lanes()[:4]
+        j = warp * 16 + part * 4
+        pairs = ms.concat(load_factors(factors, (row, j)), load_factors(factors, (row + 8, j)))
+        scales, offsets = pairs.astype(ms.float32)[0::2], pairs.astype(ms.float32)[1::2]
+        sums += (products * 2.0**64 - 8 * totals) * scales + totals * offsets
 
     by_warp = ms.shared_array((ROWS, THREADS_A_ROW), ms.float32)
     by_warp[row, warp * 4 + part] = sums[0] + sums[1]
     by_warp[row + 8, warp * 4 + part] = sums[2] + sums[3]
     cuda.syncthreads()
-    if cuda.threadIdx.x < min(ROWS, len(y) - top):
-        total = load_warps(by_warp, (cuda.threadIdx.x, 0)).sum()
-        store(y, top + cuda.threadIdx.x, store.access_type(total))
+    if thread < min(ROWS, len(y) - top):
+        store(y, top + thread, store.access_type(load_warps(by_warp, (thread, 0)).sum()))
 
 
 def gemv(codes, groups, x, y):
@@ -71,4 +88,4 @@ def gemv(codes, groups, x, y):
     n, k = len(y), len(x)
     if k % GROUP or codes.shape != (n, k // 2) or groups.shape != (n, k // GROUP * 2):
         raise ValueError(f"The codes and groups do not describe {n} rows of {k} weights.")
-    gemv_kernel[-(-len(y) // ROWS), 32 * WARPS](codes, groups, x, y)
+    gemv_kernel[-(-len(y) // ROWS), THREADS](codes, groups, x, y)

@@ -19,52 +19,74 @@ def scaled(values, scale, weights):
 
 
 @cuda.jit(device=True, inline="always")
-def write(values, scale, weight, out, row, i, end):
-    if i < end:
-        store.masked(out, (row, i), scaled(values, scale, load.masked(weight, i)))
+def read(array, i, end):
+    return load.masked(array, i, where=i < end)
 
 
 @cache
-def rmsnorm_kernel(is_ragged):
+def rmsnorm_kernel(is_ragged, threads):
+    # Ragged rows are read from their first cache line on, and rows `period` apart start alike. So
+    # a block that takes several of those loads their weights, which are misaligned, only once.
+    align_bytes = (128 if threads >= 96 else 32) if is_ragged else 2
+    period, step = align_bytes // 2, threads * LANES
+
     @cuda.jit
-    def kernel(x, weight, epsilon, out):
-        row, thread = cuda.blockIdx.x, cuda.threadIdx.x
-        step, length = cuda.blockDim.x * LANES, x.shape[1]
+    def kernel(x, weight, epsilon, out, turns):
+        thread, length = cuda.threadIdx.x & 1023, x.shape[1]
+        top = (cuda.blockIdx.x & -period) * turns + (cuda.blockIdx.x & period - 1)
         begin, end, loose = 0, length, length
         if is_ragged:  # a row is aligned from `begin` to `end`; the few others get a thread each
-            begin = min(-load.overhang(x, (row, 0)) & LANES - 1, length)
+            begin = min(-load.overhang(x, (top, 0), align_bytes) & period - 1, length)
             end = begin + (length - begin & -LANES)
             loose = thread if thread < begin else end + thread - begin
+        i = begin + thread * LANES
+        j, k, m = i + step, i + 2 * step, i + 3 * step
+        wa, wb, wc, wd = (
+            read(weight, i, end),
+            read(weight, j, end),
+            read(weight, k, end),
+            read(weight, m, end),
+        )
+        we = load_one.masked(weight, loose, where=loose < length)
 
-        def read(i):
-            return load.masked(x, (row, i), end=end)
+        for row in range(top, min(top + period * turns, x.shape[0]), period):
+            source, target = x[row], out[row]
+            e = load_one.masked(source, loose, where=loose < length)
+            a, b, c, d = (
+                read(source, i, end),
+                read(source, j, end),
+                read(source, k, end),
+                read(source, m, end),
+            )
+            squares = ms.dot(a, a) + ms.dot(b, b) + ms.dot(c, c) + ms.dot(d, d) + ms.dot(e, e)
+            rest = m + step
+            while rest < end:  # of a long row, the rest does not stay in registers
+                values = load.masked(source, rest)
+                squares, rest = squares + ms.dot(values, values), rest + step
 
-        first, e = begin + thread * LANES, load_one.masked(x, (row, loose), where=loose < length)
-        a, b, c, d = read(first), read(first + step), read(first + 2 * step), read(first + 3 * step)
-        squares = ms.dot(a, a) + ms.dot(b, b) + ms.dot(c, c) + ms.dot(d, d) + ms.dot(e, e)
-        i = first + 4 * step
-        while i < end:  # of a long row, the rest does not stay in registers
-            values = read(i)
-            squares, i = squares + ms.dot(values, values), i + step
+            scale = np.float32(1) / math.sqrt(ms.block_sum(squares) / np.float32(length) + epsilon)
+            store.masked(target, i, scaled(a, scale, wa), where=i < end)
+            store.masked(target, j, scaled(b, scale, wb), where=j < end)
+            store.masked(target, k, scaled(c, scale, wc), where=k < end)
+            store.masked(target, m, scaled(d, scale, wd), where=m < end)
+            if loose < length:
+                store_one(target, loose, scaled(e, scale, we))
+            while rest > m + step:
+                rest -= step
+                values = scaled(load.masked(source, rest), scale, load.masked(weight, rest))
+                store.masked(target, rest, values)
 
-        scale = np.float32(1) / math.sqrt(ms.block_sum(squares) / np.float32(length) + epsilon)
-        write(a, scale, weight, out, row, first, end)
-        write(b, scale, weight, out, row, first + step, end)
-        write(c, scale, weight, out, row, first + 2 * step, end)
-        write(d, scale, weight, out, row, first + 3 * step, end)
-        if loose < length:
-            store_one(out, (row, loose), scaled(e, scale, load_one(weight, loose)))
-        while i > first + 4 * step:
-            i -= step
-            write(read(i), scale, weight, out, row, i, end)
-
-    return kernel
+    return kernel, period
 
 
 def rmsnorm(x, weight, out, epsilon=1e-6, threads=None):
     """`out = x / sqrt(mean(x ** 2) + epsilon) * weight`, along each row."""
     if weight.shape != x.shape[1:] or out.shape != x.shape:
         raise ValueError(f"The weight and the result must suit rows of shape {x.shape}.")
-    threads = threads or min(max(-(-(x.shape[1] // LANES) // 128), 1) * 32, 512)
-    kernel = rmsnorm_kernel(x.shape[1] % LANES != 0)
-    kernel[x.shape[0], threads](x, weight, np.float32(epsilon), out)
+    (rows, length), is_ragged = x.shape, x.shape[1] % LANES != 0
+    threads = threads or min(max(-(-(length // LANES) // 128), 1) * 32, 512)
+    turns = min(-(-rows // 8192), 4) if is_ragged else 1  # once the GPU is full
+    kernel, period = rmsnorm_kernel(is_ragged, threads)
+    kernel[min(-(-rows // (period * turns)) * period, rows), threads](
+        x, weight, np.float32(epsilon), out, turns
+    )

@@ -15,7 +15,8 @@ import memspace as ms
 CONFIGS = {(4, 4): ms.BlockConfig(128, 32, "warp_transpose")}
 # A tile's status: nothing yet; the sum of its own values; or the sum that the next tile needs.
 EMPTY, PARTIAL, COMPLETE = 0, 1, 2
-REACH, PAUSE_NS = 2, 100  # the tiles that a lane examines, and its wait for one that is EMPTY
+# A tile's wait before it first looks back, and between looks. Earlier ones only slow the others.
+DELAY_NS, PAUSE_NS = 1000, 500
 
 
 @cache
@@ -31,14 +32,12 @@ def scan_kernels(key, value, config):
 
     @cuda.jit(device=True)
     def look_back(states, tile, lane):
-        """The sum that runs into a tile. Each lane of a warp examines a few tiles at a time."""
+        """The sum that runs into a tile. Each lane of a warp examines one tile at a time."""
         carried, nearest = number(0), tile - 1
+        cuda.nanosleep(DELAY_NS)
         while True:
-            status, total = number(PARTIAL), number(0)
-            for k in range(REACH):
-                state = read(states, max(nearest - lane * REACH - k, 0) * 2)  # 0 is never PARTIAL
-                if status == PARTIAL:
-                    status, total = state[0], number(total + state[1])
+            state = read(states, max(nearest - lane, 0) * 2)  # 0 is never PARTIAL
+            status, total = state[0], state[1]
             stop = ms.warp_min(np.int32(lane * 4 + np.int32(status) if status != PARTIAL else 129))
             if stop & 3 == EMPTY:
                 cuda.nanosleep(PAUSE_NS)
@@ -46,7 +45,7 @@ def scan_kernels(key, value, config):
             carried = number(carried + ms.warp_sum(total if lane <= stop >> 2 else number(0)))
             if stop & 3 == COMPLETE:
                 return carried
-            nearest -= 32 * REACH
+            nearest -= 32
 
     @cuda.jit
     def scan(keys, values, out, states):

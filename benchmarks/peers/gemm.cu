@@ -18,6 +18,17 @@ __device__ void mma(Sum (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b
     else MMA("m16n8k256.row.col.s32.b1.b1.s32.xor.popc", "+r");
 }
 
+// Four warps' 64 x 128 x 16 product of shared tiles, whose rows of 128 bytes are swizzled.
+__device__ void group_mma(float (&c)[16][4], uint32_t a, uint32_t b) {
+    auto descriptor = [](uint32_t address) { return 1ull << 62 | 64ull << 32 | 1 << 16 | address >> 4; };
+#define CELL(j) "+f"(c[j][0]), "+f"(c[j][1]), "+f"(c[j][2]), "+f"(c[j][3])
+#define CELLS(j) CELL(j), CELL(j + 1), CELL(j + 2), CELL(j + 3)
+#define TEN(n) "%" #n "0,%" #n "1,%" #n "2,%" #n "3,%" #n "4,%" #n "5,%" #n "6,%" #n "7,%" #n "8,%" #n "9,"
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
+                 TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) "%60,%61,%62,%63}, %64, %65, 1, 1, 1, 0, 0;"
+                 : CELLS(0), CELLS(4), CELLS(8), CELLS(12) : "l"(descriptor(a)), "l"(descriptor(b)));
+}
+
 __device__ uint32_t swizzled(uint32_t row, uint32_t chunk) {
     return row * DEPTH_BYTES + (chunk ^ row % 8) * 16;
 }
@@ -38,7 +49,7 @@ __device__ void fetch(uint32_t tile, const char* corner, size_t pitch) {
 }
 
 template <Kind kind, int ROWS, int COLUMNS, int WARP_ROWS, int WARP_COLUMNS, int STAGES>
-__global__ void __launch_bounds__(ROWS / WARP_ROWS * (COLUMNS / WARP_COLUMNS) * 32)
+__global__ void __launch_bounds__(ROWS / WARP_ROWS * (COLUMNS / WARP_COLUMNS) * 32, 2)
 gemm_kernel(const char* a, const char* b, const void* bias, void* out, size_t n, size_t pitch) {
     using Sum = std::conditional_t<kind == FLOAT16, float, int>;
     using Result = std::conditional_t<kind == FLOAT16, half, int>;
@@ -72,8 +83,17 @@ gemm_kernel(const char* a, const char* b, const void* bias, void* out, size_t n,
         __syncthreads();
         fetch_stage(step + STAGES - 1);
         uint32_t tile_a = shared + step % STAGES * STAGE_BYTES, tile_b = tile_a + ROWS * DEPTH_BYTES;
+        if constexpr (ACROSS == 1) {
+            asm volatile("fence.proxy.async.shared::cta; wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-        for (int chunk = 0; chunk < DEPTH_BYTES / 16; chunk += 2) {
+            for (int k = 0; k < DEPTH_BYTES; k += 32)
+                group_mma(sums[0], tile_a + row / 64 * 64 * DEPTH_BYTES + k, tile_b + k);
+            asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+#pragma unroll
+            for (int i = 0; i < N * 4; ++i) asm volatile("" : "+f"(sums[0][i / 4][i % 4]));
+        }
+#pragma unroll
+        for (int chunk = 0; ACROSS > 1 && chunk < DEPTH_BYTES / 16; chunk += 2) {
             uint32_t x[M][4], y[N / 2][4];
 #pragma unroll
             for (int i = 0; i < M; ++i)
@@ -114,5 +134,6 @@ gemm_kernel(const char* a, const char* b, const void* bias, void* out, size_t n,
     }
 
 TWIN(float16, FLOAT16, 128, 128, 64, 64, 3)
+TWIN(float16, FLOAT16, 128, 128, 16, 128, 3)
 TWIN(int4, INT4, 128, 128, 64, 64, 3)
 TWIN(bin1, BIN1, 128, 64, 64, 32, 3)

@@ -38,22 +38,24 @@ def test_dequantize(cuda_target):
     assert (out == exact.astype(np.float16)).all()
 
 
-def test_gemv(cuda_target):
+@pytest.mark.parametrize("size", [1, 2.0**50, 2.0**-50])
+def test_gemv(cuda_target, size):
     n, k = (7, 640) if cuda_target.name == "simulator" else (1003, 4224)
     codes, groups = random_array((n, k // 2), np.uint8), normal((n, k // 128, 2), BF16)
-    x, y = normal(k, BF16, 1), np.zeros(n, BF16)
+    x, y = normal(k, BF16, 1) * BF16(size), np.zeros(n, BF16)
     arrays = (array.view(np.uint16) for array in (groups.reshape(n, -1), x, y))
     cuda_target.example("gemv_int4").gemv(codes, *arrays)
     scales, offsets = groups.astype(float).repeat(128, axis=1).transpose(2, 0, 1)
     expected = ((codes_of(codes, 4) - 8.0) * scales + offsets) @ x.astype(float)
-    np.testing.assert_allclose(y.astype(float), expected, rtol=2**-8, atol=0.01)
+    np.testing.assert_allclose(y.astype(float), expected, rtol=2**-8, atol=0.01 * size)
 
 
-@pytest.mark.parametrize("length", [1, 777, 1104, 1109])
+@pytest.mark.parametrize("length", [1, 777, 1104, 1109, 2503])
 def test_rmsnorm(cuda_target, length):
-    x, weight, out = normal((3, length), BF16), normal(length, BF16, 1), np.zeros((3, length), BF16)
+    shape = (3 if cuda_target.name == "simulator" else 9001, length)
+    x, weight, out = normal(shape, BF16), normal(length, BF16, 1), np.zeros(shape, BF16)
     arrays = (array.view(np.uint16) for array in (x, weight, out))
-    cuda_target.example("rmsnorm").rmsnorm(*arrays, threads=32 if length > 1000 else None)
+    cuda_target.example("rmsnorm").rmsnorm(*arrays, threads=32 if 1000 < length < 2000 else None)
     x = x.astype(float)
     expected = x / np.sqrt((x * x).mean(axis=1, keepdims=True) + 1e-6) * weight.astype(float)
     np.testing.assert_allclose(out.astype(float), expected, rtol=1.01 * 2**-8)
@@ -180,8 +182,8 @@ KERNELS = {
         "uint8[:, ::1], uint16[:, ::1], uint16[::1], uint16[::1]",
     ),
     "rmsnorm": (
-        lambda m: m.rmsnorm_kernel(True),
-        "uint16[:, ::1], uint16[::1], float32, uint16[:, ::1]",
+        lambda m: m.rmsnorm_kernel(True, 128)[0],
+        "uint16[:, ::1], uint16[::1], float32, uint16[:, ::1], int64",
     ),
     "quantize_rows": (
         lambda m: m.quantize_kernel(ms.int4),
@@ -190,7 +192,7 @@ KERNELS = {
     "rgb_filter": (lambda m: m.sepia_kernel, "uint8[:, ::1], uint8[:, ::1]"),
     "stencil": (lambda m: m.laplacian_kernel, "float32[:, ::1], float32[:, ::1]"),
     "transpose": (
-        lambda m: m.transpose_kernel(ms.uint8, False, m.TILES[8], 256)[0],
+        lambda m: m.transpose_kernel(ms.uint8, False, m.MISALIGNED_TILES[8], 256)[0],
         "uint8[:, ::1], uint8[:, ::1], int64",
     ),
     "scan_by_key": (
