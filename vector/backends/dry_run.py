@@ -35,8 +35,8 @@ class DryRun:
     def repeat(self, body: Callable[[Any], Any], state: Any) -> Any:
         return body(state)[1]
 
-    def for_each(self, count: None, body: Callable[[None], None]) -> None:
-        body(None)
+    def for_each(self, count: None, body: Callable[[None], Any]) -> Any:
+        return body(None)
 
     def simulated_thread(self) -> Any:
         unknown = Value.of(int32, None)

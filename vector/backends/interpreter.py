@@ -1,6 +1,6 @@
 """The back end of plain Python and the simulator: emitters run at once, on NumPy arrays.
 
-A handle is an array whose last axis is the lanes. Inside `for_each` it has a first axis too.
+A handle is an array whose last axis is the lanes. Each `for_each` adds an axis in front.
 """
 
 from __future__ import annotations
@@ -127,6 +127,7 @@ def user_frame() -> FrameType:
 
 class Interpreter(CpuBuilder):
     has_float16 = True
+    _loop_depth = 0
 
     def constant(self, scalar: Scalar, numbers: Sequence[Any]) -> Handle:
         return np.array(numbers, scalar.dtype)
@@ -154,8 +155,8 @@ class Interpreter(CpuBuilder):
     def shuffle(self, handles: Sequence[Handle], picks: Sequence[int]) -> Handle:
         if len(handles) == 1:
             return handles[0][..., picks]
-        steps = max((handle.shape[:-1] for handle in handles), key=len)
-        if steps:
+        if self._loop_depth:
+            steps = np.broadcast_shapes(*(handle.shape[:-1] for handle in handles))
             handles = [np.broadcast_to(handle, steps + handle.shape[-1:]) for handle in handles]
         return np.concatenate(handles, axis=-1)[..., picks]
 
@@ -171,8 +172,14 @@ class Interpreter(CpuBuilder):
             if not again.item():
                 return state
 
-    def for_each(self, count: Handle, body: Callable[[Handle], None]) -> None:
-        body(np.arange(count.item(), dtype=np.int32)[:, None])
+    def for_each(self, count: Handle, body: Callable[[Handle], Any]) -> Any:
+        if count.item() == 1:  # NumPy allows only so many axes
+            return body(np.zeros_like(count))
+        self._loop_depth += 1
+        steps = np.arange(count.item(), dtype=count.dtype).reshape(-1, *[1] * self._loop_depth)
+        results = body(steps)
+        self._loop_depth -= 1
+        return [np.bitwise_or.reduce(x) if x.ndim == steps.ndim else x for x in results]
 
     def fail(self, error: type[Exception], sentence: str, received: Sequence[Handle]) -> None:
         raise error(sentence.format(*(handle.item() for handle in received)))

@@ -220,9 +220,23 @@ class Njit(Llvmlite, CpuBuilder):
         name.operands = (name, hint)  # LLVM wants a loop's first operand to be itself
         latch.set_metadata("llvm.loop", name)
 
-    def for_each(self, count: Handle, body: Callable[[Handle], None]) -> None:
-        with cgutils.for_range(self.code, count) as steps:
-            body(steps.index)
+    def for_each(self, count: Handle, body: Callable[[Handle], Any]) -> Any:
+        code, before = self.code, self.code.block
+        merged: list[Handle] = []
+
+        def step(carried: list[Handle]) -> tuple[Handle, list[Handle]]:
+            top = code.block
+            for bits in body(carried[0]):
+                with code.goto_block(top):
+                    code.position_at_start(top)
+                    earlier = self._phi((bits.type(None), before))
+                merged.append(code.or_(earlier, bits))
+                earlier.add_incoming(merged[-1], code.block)
+            following = code.add(carried[0], count.type(1))
+            return code.icmp_signed("<", following, count), [following]
+
+        self.repeat(step, [count.type(0)])
+        return merged
 
     def compare_and_swap(self, pointer: Handle, expected: Handle, new: Handle) -> Handle:
         cell = self.code.bitcast(pointer, new.type.as_pointer())

@@ -91,8 +91,8 @@ class CpuBuilder(Builder, Protocol):
     def allocate(self, nbytes: int) -> Handle:
         """A pointer to memory that lives as long as the record that is made from it."""
 
-    def for_each(self, count: Handle, body: Callable[[Handle], None]) -> None:
-        """Run `body` for independent int32 steps, in any order or all at once."""
+    def for_each(self, count: Handle, body: Callable[[Handle], list[Handle]]) -> list[Handle]:
+        """Run `body` for independent steps, in any order or all at once, and OR what they give."""
 
 
 class GpuBuilder(Builder, Protocol):

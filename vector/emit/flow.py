@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..scalars import boolean, int32
+from ..scalars import Scalar, boolean, int32
 from .builder import Handle, builder, cpu, on_gpu
 from .ptx import instruction, ptx
 from .values import Number, Value, as_value, convert
@@ -58,6 +58,17 @@ def loop(
     return _like(state, results[1:])
 
 
-def for_each(count: Number, body: Callable[[Value], None]) -> None:
-    """On the CPU, run a body that has no branches for `count` independent int32 steps."""
-    cpu().for_each(as_value(count, int32).handle, lambda step: body(Value.of(int32, step)))
+def for_each(count: Number, body: Callable[[Value], Any], step_type: Scalar = int32) -> Any:
+    """On the CPU, run a body that has no branches for `count` independent steps, at least one.
+
+    If the body gives integers, the result has the bits that any step set.
+    """
+    result = None
+
+    def step(handle: Handle) -> list[Handle]:
+        nonlocal result
+        result = body(Value.of(step_type, handle))
+        return _handles(result)
+
+    handles = cpu().for_each(as_value(count, step_type).handle, step)
+    return _like(result, handles)
