@@ -17,13 +17,25 @@ from .expressions import assert_same_codes, random_codes
 FORMATS = [(scalar, "low_first") for scalar in SCALARS]
 FORMATS += [(ms.bin1, "high_first"), (ms.int4, "high_first"), (ms.uint4, "awq")]
 FORMATS += [(ms.float4_e2m1fn, "high_first"), (ms.int4, "awq")]
+SHAPES = [((1,), 0), ((512,), -1), ((3, 131), 1), ((17, 5), 0), ((2, 9, 3), -2)]
+# Each side of every width of chunk, and enough chunks to be aligned.
+LENGTHS = [1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 127, 255, 256, 257, 1027, 2112]
+VIEWS = {
+    "transposed": np.asfortranarray,
+    "permuted": lambda x: np.ascontiguousarray(x.swapaxes(1, 2)).swapaxes(1, 2),
+    "every other": lambda x: x.repeat(2, -1)[..., ::2],
+    "reversed": lambda x: np.flip(np.flip(x).copy()),
+    "rows reversed": lambda x: x[:, ::-1].copy()[:, ::-1],
+    "cut from larger": lambda x: np.pad(x, 1, constant_values=99)[1:-1, 1:-1, 1:-1],
+}
 
 
 @pytest.fixture(autouse=True)
 def _interpreted(monkeypatch):
     monkeypatch.setattr(host_packing, "_COMPILE_AFTER_LANES", math.inf)
-    host_packing._packer.cache_clear()
-    host_packing._unpacker.cache_clear()
+    for cached in vars(host_packing).values():
+        if hasattr(cached, "cache_clear"):
+            cached.cache_clear()
 
 
 @pytest.fixture(params=["interpreted", "compiled"])
@@ -32,13 +44,18 @@ def either_way(request, monkeypatch):
         monkeypatch.setattr(host_packing, "_COMPILE_AFTER_LANES", 0)
 
 
-def check_round_trip(scalar, packing):
-    group = 8 if packing == "awq" else max(8 // scalar.bits, 1)
-    for shape, axis in (((1,), 0), ((512,), -1), ((3, 131), 1), ((17, 5), 0), ((2, 9, 3), -2)):
+def stored_as(codes, scalar, axis, packing="low_first", dtype=np.uint8):
+    """Rows are padded to whole groups and whole items."""
+    group = max(8 if packing == "awq" else 1, np.dtype(dtype).itemsize * 8 // scalar.bits)
+    rows = np.moveaxis(codes, axis, -1)
+    rows = np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, -rows.shape[-1] % group)])
+    return np.ascontiguousarray(np.moveaxis(array_of(rows, scalar.bits, dtype, packing), -1, axis))
+
+
+def check_round_trip(scalar, packing, shapes=SHAPES):
+    for shape, axis in shapes:
         codes = random_codes(shape, scalar)
-        values, rows = reference.decode(codes, scalar), np.moveaxis(codes, axis, -1)
-        rows = np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, -rows.shape[-1] % group)])
-        stored = np.moveaxis(array_of(rows, scalar.bits, np.uint8, packing), -1, axis)
+        values, stored = reference.decode(codes, scalar), stored_as(codes, scalar, axis, packing)
 
         unpacked = ms.unpack(stored, scalar, shape[axis], axis, packing)
         assert unpacked.dtype == (np.float16 if scalar is ms.float16 else values.dtype)
@@ -67,6 +84,48 @@ def test_compiled(scalar, packing, monkeypatch):
     check_round_trip(scalar, packing)
 
 
+@pytest.mark.parametrize(
+    "scalar, packing",
+    [(ms.int4, "low_first"), (ms.bin1, "high_first"), (ms.uint4, "awq"), (ms.float16, "low_first")],
+    ids=str,
+)
+def test_rows_and_columns_of_every_length(either_way, scalar, packing):
+    shapes = [((rows, n), axis) for n in LENGTHS for rows, axis in ((3, -1), (11, 0))]
+    check_round_trip(scalar, packing, shapes)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_arrays_that_are_not_contiguous(either_way, axis):
+    for shape in ((3, 70, 67), (4, 6, 8), (5, 3, 1), (1, 1, 5)):
+        values = random_codes(shape, ms.uint4)
+        stored = stored_as(values, ms.uint4, axis)
+        for name, view in VIEWS.items():
+            packed = ms.pack(view(values), ms.uint4, axis)
+            unpacked = ms.unpack(view(stored), ms.uint4, shape[axis], axis)
+            assert packed.flags.c_contiguous and unpacked.flags.c_contiguous
+            np.testing.assert_array_equal(packed, stored, name)
+            np.testing.assert_array_equal(unpacked, values, name)
+
+
+def test_broadcast_arrays_and_many_axes(either_way):
+    for shape in ((4, 6), (2, *[1] * 37, 3, 6)):
+        values = np.broadcast_to(np.arange(6), shape)
+        assert ms.pack(values, ms.uint4).tobytes().hex() == "103254" * (values.size // 6)
+
+
+@pytest.mark.parametrize("dtype", ["u2", "i4", "u8"])
+@pytest.mark.parametrize("scalar, packing", [(ms.int4, "awq"), (ms.bin1, "low_first")], ids=str)
+def test_unpacking_part_of_wider_items(either_way, scalar, packing, dtype):
+    codes = random_codes((83, 75), scalar)
+    for axis, count in ((0, 83), (0, 9), (1, 75), (1, 64)):
+        unpacked = ms.unpack(
+            stored_as(codes, scalar, axis, packing, dtype), scalar, count, axis, packing
+        )
+        np.testing.assert_array_equal(
+            unpacked, reference.decode(codes, scalar).take(range(count), axis)
+        )
+
+
 @pytest.mark.parametrize("size, calls", [(1 << 22, 1), (8, 1000)])
 def test_one_large_call_or_many_small_ones_compile(size, calls, monkeypatch):
     monkeypatch.undo()
@@ -75,8 +134,9 @@ def test_one_large_call_or_many_small_ones_compile(size, calls, monkeypatch):
     for _ in range(calls):
         packed = ms.pack(values, ms.uint4)
     assert (packed == values[::2] | values[1::2] << 4).all()
-    assert host_packing._packer(values.dtype, ms.uint4, "low_first").compiled
-    assert not host_packing._packer(np.dtype(np.int64), ms.uint4, "low_first").compiled
+    for dtype, is_compiled in ((values.dtype, True), (np.dtype(np.int64), False)):
+        recoder, _ = host_packing._packer(dtype, 1, ms.uint4, -1, "low_first")
+        assert (recoder.compiled is not None) == is_compiled
 
 
 def test_known_bytes():
@@ -98,7 +158,7 @@ def test_bits_are_numpys():
 @pytest.mark.parametrize(
     "dtype", ["i1", ">i2", "i8", "f2", ">f4", "f8", "int4", "bfloat16", "float4_e2m1fn"]
 )
-def test_any_dtype_of_whole_numbers(dtype):
+def test_any_dtype_of_whole_numbers(either_way, dtype):
     values = np.array([-6, 9, 4, 9, 0, 9, -1, 9, 3]).clip(max=6).astype(dtype)
     values.flags.writeable = False
     assert ms.pack(values[::2], ms.int4).tobytes().hex() == "4af003"
@@ -137,6 +197,26 @@ def test_a_value_out_of_range_is_found_anywhere(either_way, place):
     values[place] = 8
     with pytest.raises(ms.PolicyError, match="pack got 8, but int4 holds whole numbers from -8"):
         ms.pack(values, ms.int4)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("order", "CF")
+def test_the_first_value_out_of_range_is_named(either_way, axis, order):
+    for shape in ((3, 3), (5, 19), (3, 601)):
+        for place in ((0, -1), (1, 0), (-1, 1), (-1, -1)):
+            values = np.zeros(shape, np.int16, order)
+            values[-1, -1], values[place] = 256, -9
+            with pytest.raises(ms.PolicyError, match="pack got -9, but int4"):
+                ms.pack(values, ms.int4, axis)
+
+
+def test_an_earlier_call_does_not_excuse_a_float():
+    packed = ms.pack([1, 2], ms.int4, 0)
+    ms.unpack(packed, ms.int4, 2)
+    with pytest.raises(ms.PolicyError, match=r"axis is 0\.0"):
+        ms.pack([1, 2], ms.int4, 0.0)
+    with pytest.raises(ms.PolicyError, match=r"count is 2\.0"):
+        ms.unpack(packed, ms.int4, 2.0)
 
 
 @pytest.mark.parametrize(
