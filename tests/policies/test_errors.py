@@ -1,6 +1,7 @@
 """Mistakes found on building a policy, on compiling and on running."""
 
 import copy
+import gc
 import pickle
 import subprocess
 import sys
@@ -149,6 +150,15 @@ def test_a_bad_store_writes_nothing(cpu, body, index, error, complaint):
         cpu.run(body, 1, guarded.array, *index)
     assert not guarded.array.any()
     guarded.assert_intact()
+
+
+def test_a_refused_access_keeps_no_reference_to_its_array():
+    array = aligned(np.zeros((2, 10), np.int32))
+    references = sys.getrefcount(array)
+    with pytest.raises(IndexError, match="It is 2"):
+        numba.njit(exact_store)(0, array, 2, 0)
+    gc.collect()
+    assert sys.getrefcount(array) == references
 
 
 def test_items_must_be_aligned_to_themselves(cpu):

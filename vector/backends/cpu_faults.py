@@ -46,6 +46,10 @@ def raise_fault(
         return context.call_conv.return_user_exc(code, fault, (sentence,))
     argument_types = (None, *[types.int64] * len(received))
     context.call_conv.return_dynamic_user_exc(code, fault, (sentence, *received), argument_types)
+    # Numba marks only a constant exception's store. Without the mark it cannot tell that this path
+    # raises, so it counts references to every array on each call, and leaks them here.
+    stores = [x for x in code.block.instructions if x.opname == "store"]
+    stores[-1].set_metadata("numba_exception_output", code.module.add_metadata([cgutils.true_bit]))
 
 
 def _raise_first_fault(own_type: Any, own_value: Any) -> None:
