@@ -222,20 +222,21 @@ class Njit(Llvmlite, CpuBuilder):
 
     def for_each(self, count: Handle, body: Callable[[Handle], Any]) -> Any:
         code, before = self.code, self.code.block
-        merged: list[Handle] = []
-
-        def step(carried: list[Handle]) -> tuple[Handle, list[Handle]]:
-            top = code.block
-            for bits in body(carried[0]):
-                with code.goto_block(top):
-                    code.position_at_start(top)
-                    earlier = self._phi((bits.type(None), before))
-                merged.append(code.or_(earlier, bits))
-                earlier.add_incoming(merged[-1], code.block)
-            following = code.add(carried[0], count.type(1))
-            return code.icmp_signed("<", following, count), [following]
-
-        self.repeat(step, [count.type(0)])
+        top, done = code.append_basic_block("each"), code.append_basic_block("each.done")
+        code.branch(top)
+        code.position_at_end(top)
+        step = self._phi((count.type(0), before))
+        results, last = body(step), code.block
+        code.position_at_start(top)
+        earlier = [self._phi((bits.type(None), before)) for bits in results]
+        code.position_at_end(last)
+        merged, following = list(map(code.or_, earlier, results)), code.add(step, count.type(1))
+        for phi, result in zip((step, *earlier), (following, *merged), strict=True):
+            phi.add_incoming(result, last)
+        latch = code.cbranch(code.icmp_signed("<", following, count), top, done)
+        if not isinstance(count, ir.Constant):  # a fragment's short loops do gain by unrolling
+            self._mark_loop(latch)
+        code.position_at_end(done)
         return merged
 
     def compare_and_swap(self, pointer: Handle, expected: Handle, new: Handle) -> Handle:
