@@ -65,7 +65,7 @@ def _recoder(recode: Recode, ndim: int, packed_itemsize: int) -> _Recoder:
 
 @cache
 def _packer(
-    dtype: np.dtype, ndim: int, scalar: Scalar, axis: int, packing: str
+    dtype: np.dtype, ndim: int, scalar: Any, axis: int, packing: Any
 ) -> tuple[_Recoder, np.dtype | None]:
     scalar, plain = as_scalar(scalar), uint8 if dtype == np.bool_ else SCALARS.get(dtype.name)
     if plain is None:
@@ -73,14 +73,14 @@ def _packer(
     cast_to = _native(dtype)
     if plain.bits < 8:  # ml_dtypes keeps one in each byte
         plain, cast_to = plain.lane, plain.lane.dtype
-    order, axis = find_packing(packing, scalar), _axis(ndim, axis, "pack")
+    order, axis = find_packing(str(packing), scalar), _axis(ndim, axis, "pack")
     return _recoder(Recode(plain, scalar, order, axis, is_packing=True), ndim, 1), cast_to
 
 
 @cache
-def _unpacker(dtype: np.dtype, ndim: int, scalar: Scalar, axis: int, packing: str) -> _Recoder:
+def _unpacker(dtype: np.dtype, ndim: int, scalar: Any, axis: int, packing: Any) -> _Recoder:
     scalar = as_scalar(scalar)
-    order, axis = find_packing(packing, scalar), _axis(ndim, axis, "unpack")
+    order, axis = find_packing(str(packing), scalar), _axis(ndim, axis, "unpack")
     if dtype.kind not in "iu":
         raise PolicyError(f"unpack got an array of {dtype}, but takes integers: use a view.")
     plain = scalar if scalar.dtype.name == scalar.name else scalar.lane
@@ -89,7 +89,7 @@ def _unpacker(dtype: np.dtype, ndim: int, scalar: Scalar, axis: int, packing: st
 
 @lru_cache(_PLANS_KEPT)
 def _plan_packing(
-    dtype: np.dtype, shape: tuple[int, ...], scalar: Scalar, axis: int, packing: str
+    dtype: np.dtype, shape: tuple[int, ...], scalar: Any, axis: int, packing: Any
 ) -> _Plan:
     recoder, cast_to = _packer(dtype, len(shape), scalar, axis, packing)
     return recoder, _resized(shape, axis, recoder.row_bytes(shape[axis])), _BYTE, cast_to
@@ -97,7 +97,7 @@ def _plan_packing(
 
 @lru_cache(_PLANS_KEPT)
 def _plan_unpacking(
-    dtype: np.dtype, shape: tuple[int, ...], scalar: Scalar, count: int, axis: int, packing: str
+    dtype: np.dtype, shape: tuple[int, ...], scalar: Any, count: int, axis: int, packing: Any
 ) -> _Plan:
     recoder = _unpacker(dtype, len(shape), scalar, axis, packing)
     count = whole_number("count", count, 0)
@@ -124,11 +124,6 @@ def _axis(ndim: int, axis: Any, function: str) -> int:
     if ndim == 0:
         raise PolicyError(f"{function} got a single number, but needs an array with an axis.")
     return whole_number("axis", axis, -ndim, ndim - 1) % ndim
-
-
-def _as_key(scalar: Any, axis: Any, packing: Any, ndim: int, function: str) -> tuple[Any, ...]:
-    """The arguments as a cache needs them: it cannot hash a list, or tell 1.0 from 1."""
-    return as_scalar(scalar), _axis(ndim, axis, function), str(packing)
 
 
 def _in_c_order(array: np.ndarray) -> np.ndarray:
@@ -179,13 +174,20 @@ def pack(values: Any, scalar: Any, axis: int = -1, packing: str = "low_first") -
     Each row is padded with zero bits to a whole byte, or for "awq" to a whole word.
     """
     rows = asarray(values)
-    if type(scalar) is not Scalar or type(axis) is not int or type(packing) is not str:
-        scalar, axis, packing = _as_key(scalar, axis, packing, rows.ndim, "pack")
-    recoder, shape, dtype, cast_to = _plan_packing(rows.dtype, rows.shape, scalar, axis, packing)
-    if rows is not values and not scalar.is_float and _were_rounded(values, rows):
+    if type(axis) is not int:  # a cache would take 1.0 for 1
+        axis = _axis(rows.ndim, axis, "pack")
+    try:
+        plan = _plan_packing(rows.dtype, rows.shape, scalar, axis, packing)
+    except TypeError:  # an argument that cannot be hashed
+        plan = _plan_packing(rows.dtype, rows.shape, as_scalar(scalar), axis, str(packing))
+    recoder, shape, dtype, cast_to = plan
+    if rows is not values and not recoder.recode.scalar.is_float and _were_rounded(values, rows):
+        scalar = recoder.recode.scalar
         raise PolicyError(f"pack got a list that NumPy rounds to floats: make it a {scalar} array.")
-    rows, packed = rows if cast_to is None else rows.astype(cast_to), empty(shape, dtype)
-    return _pack_again(rows, recoder, packed) if recoder.run(rows, packed) else packed
+    if cast_to is not None:
+        rows = rows.astype(cast_to)
+    run, packed = recoder.run, empty(shape, dtype)
+    return _pack_again(rows, recoder, packed) if run(rows, packed) else packed
 
 
 def unpack(
@@ -196,13 +198,16 @@ def unpack(
     They come in the scalar's dtype if NumPy has it, and otherwise as a lane is read.
     """
     rows = asarray(packed)
-    if type(scalar) is not Scalar or type(axis) is not int or type(packing) is not str:
-        scalar, axis, packing = _as_key(scalar, axis, packing, rows.ndim, "unpack")
-    count = count if type(count) is int else whole_number("count", count, 0)
-    recoder, shape, dtype, cast_to = _plan_unpacking(
-        rows.dtype, rows.shape, scalar, count, axis, packing
-    )
-    rows, values = rows if cast_to is None else rows.astype(cast_to), empty(shape, dtype)
-    if recoder.run(values, rows):
+    if type(axis) is not int or type(count) is not int:
+        axis, count = _axis(rows.ndim, axis, "unpack"), whole_number("count", count, 0)
+    try:
+        plan = _plan_unpacking(rows.dtype, rows.shape, scalar, count, axis, packing)
+    except TypeError:
+        plan = _plan_unpacking(rows.dtype, rows.shape, as_scalar(scalar), count, axis, str(packing))
+    recoder, shape, dtype, cast_to = plan
+    if cast_to is not None:
+        rows = rows.astype(cast_to)
+    run, values = recoder.run, empty(shape, dtype)
+    if run(values, rows):  # the rows were strided
         recoder.run(values, _in_c_order(rows))
     return values
