@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,9 +19,9 @@ CODE_BITS = 512
 GOALS = {"NumPy": 2.0, "njit": 1.0}
 
 load_nibbles, store_bytes = ms.Load(ms.int4, 256), ms.Store(ms.int8, 256)
-load_group, store_group = ms.Load(ms.int4, 32), ms.Store(ms.float32, 32)
+load_weights, store_weights = ms.Load(ms.int4, 64), ms.Store(ms.float32, 64)
 load_floats, store_halves = ms.Load(ms.float32, 32), ms.Store(ms.float16, 32)
-load_halves = ms.Load(ms.float16, 32)
+load_halves, store_floats = ms.Load(ms.float16, 32), ms.Store(ms.float32, 32)
 load_code = ms.Load(ms.bin1, CODE_BITS)
 
 
@@ -34,9 +35,9 @@ def unpack(packed: Any, out: Any) -> None:
 def dequantise(packed: Any, scales: Any, out: Any) -> None:
     for group in range(len(scales)):
         scale = scales[group]
-        for part in range(GROUP // 32):
-            i = group * GROUP + part * 32
-            store_group(out, i, load_group(packed, i).astype(ms.float32) * scale)
+        for part in range(GROUP // 64):
+            i = group * GROUP + part * 64
+            store_weights(out, i, load_weights(packed, i).astype(ms.float32) * scale)
 
 
 @njit
@@ -48,7 +49,7 @@ def to_float16(values: Any, out: Any) -> None:
 @njit
 def from_float16(halves: Any, out: Any) -> None:
     for i in range(0, len(halves), 32):
-        store_group(out, i, load_halves(halves, i).astype(ms.float32))
+        store_floats(out, i, load_halves(halves, i).astype(ms.float32))
 
 
 @njit
@@ -81,6 +82,29 @@ def plain_pack(values: Any) -> Any:
         out[i] = low & 15 | high << 4
     if spilled > 15:
         raise ValueError("out of range")
+    return out
+
+
+@njit
+def plain_pack_columns(values: Any) -> Any:
+    out, spilled = np.empty((len(values) // 2, values.shape[1]), np.uint8), np.uint8(0)
+    for row in range(len(out)):
+        for i in range(out.shape[1]):
+            low, high = values[2 * row, i], values[2 * row + 1, i]
+            spilled = np.uint8(spilled | np.uint8(low + 8) | np.uint8(high + 8))
+            out[row, i] = low & 15 | high << 4
+    if spilled > 15:
+        raise ValueError("out of range")
+    return out
+
+
+@njit
+def plain_unpack_columns(packed: Any) -> Any:
+    out = np.empty((2 * len(packed), packed.shape[1]), np.int8)
+    for row in range(len(packed)):
+        for i in range(packed.shape[1]):
+            out[2 * row, i] = np.int8(packed[row, i] << 4) >> 4
+            out[2 * row + 1, i] = np.int8(packed[row, i]) >> 4
     return out
 
 
@@ -150,6 +174,18 @@ def numpy_pack(values: np.ndarray) -> np.ndarray:
     return (pairs | pairs >> 4).astype(np.uint8)
 
 
+def numpy_pack_columns(values: np.ndarray) -> np.ndarray:
+    if values.min() < -8 or values.max() > 7:
+        raise ValueError("out of range")
+    return values[::2] & 15 | values[1::2] * np.int8(16)
+
+
+def numpy_unpack_columns(packed: np.ndarray) -> np.ndarray:
+    out = np.empty((2 * len(packed), packed.shape[1]), np.int8)
+    numpy_unpack_into(packed, out)
+    return out
+
+
 def numpy_dequantise(packed: np.ndarray, scales: np.ndarray, out: np.ndarray) -> None:
     np.multiply(numpy_unpack(packed).reshape(-1, GROUP), scales[:, None], out.reshape(-1, GROUP))
 
@@ -158,21 +194,27 @@ def numpy_hamming(codes: np.ndarray, query: np.ndarray, out: np.ndarray) -> None
     np.einsum("ij->i", np.bitwise_count(codes ^ query), dtype=np.int32, out=out)
 
 
-def _compare(work: str, size: int, ways: list[Callable[..., Any]], *args: Any) -> Measurement:
-    """Ours, NumPy's and the loop's, in turns. Each returns its result or fills the last array."""
+def _compare(
+    work: str, size: int, ways: list[Callable[..., Any]], args: tuple[Any, ...], *own_args: Any
+) -> Measurement:
+    """Ours, NumPy's and the loop's, in turns. Each returns its result or fills the last array.
+
+    Ours also takes `own_args`: a wrapper that passed them would be timed with it.
+    """
+    ways_with_args = list(zip(ways, [args + own_args, args, args], strict=True))
     results = []
-    for way in ways:
+    for way, given in ways_with_args:
         if len(args) > 1:
             args[-1][:] = 0
-        returned = way(*args)
+        returned = way(*given)
         results.append((args[-1] if returned is None else returned).tobytes())
     assert len(set(results)) == 1, f"{work}: the results differ"
     calls, best = range(max((1 << 22) // size, 1)), [np.inf] * len(ways)
     for _ in range(9):
-        for k, way in enumerate(ways):
+        for k, (way, given) in enumerate(ways_with_args):
             start = time.process_time()
             for _ in calls:
-                way(*args)
+                way(*given)
             best[k] = min(best[k], time.process_time() - start)
     ours, *peers = (size * len(calls) / seconds / 1e9 for seconds in best)
     named = dict(zip(GOALS, peers, strict=True))
@@ -191,11 +233,19 @@ def _measurements_of(size: int) -> Iterator[Measurement]:
     packed, floats = _aligned(numpy_pack(values)), _aligned(rng.standard_normal(size, np.float32))
     halves, out = _aligned(floats.astype(np.float16).view(np.uint16)), _aligned(floats)
     codes = _aligned(rng.integers(0, 1 << 64, (size // 64, CODE_BITS // 64), np.uint64))
-    rows: dict[str, tuple[list[Callable[..., Any]], tuple[Any, ...]]] = {
-        "ms.pack to int4": ([lambda x: ms.pack(x, ms.int4), numpy_pack, plain_pack], (values,)),
-        "ms.unpack from int4": (
-            [lambda x: ms.unpack(x, ms.int4, size), numpy_unpack, plain_unpack],
-            (packed,),
+    side = math.isqrt(size)
+    rows: dict[str, tuple[Any, ...]] = {
+        "ms.pack to int4": ([ms.pack, numpy_pack, plain_pack], (values,), ms.int4),
+        "ms.unpack from int4": ([ms.unpack, numpy_unpack, plain_unpack], (packed,), ms.int4, size),
+        "ms.pack to int4, axis 0": (
+            [ms.pack, numpy_pack_columns, plain_pack_columns],
+            (values.reshape(-1, side),),
+            *(ms.int4, 0),
+        ),
+        "ms.unpack from int4, axis 0": (
+            [ms.unpack, numpy_unpack_columns, plain_unpack_columns],
+            (packed.reshape(-1, side),),
+            *(ms.int4, side, 0),
         ),
         "int4 to int8": (
             [unpack, numpy_unpack_into, plain_unpack_into],
@@ -218,8 +268,8 @@ def _measurements_of(size: int) -> Iterator[Measurement]:
             (codes, codes[1], np.empty(len(codes), np.int32)),
         ),
     }
-    for work, (ways, args) in rows.items():
-        yield _compare(work, size, ways, *args)
+    for work, row in rows.items():
+        yield _compare(work, size, *row)
 
 
 def measurements() -> Iterator[Measurement]:
