@@ -18,7 +18,7 @@ GROUP = 128
 CODE_BITS = 512
 GOALS = {"NumPy": 2.0, "njit": 1.0}
 
-load_nibbles, store_bytes = ms.Load(ms.int4, 256), ms.Store(ms.int8, 256)
+load_nibbles, store_bytes = ms.Load(ms.int4, 128), ms.Store(ms.int8, 128)
 load_weights, store_weights = ms.Load(ms.int4, 64), ms.Store(ms.float32, 64)
 load_floats, store_halves = ms.Load(ms.float32, 32), ms.Store(ms.float16, 32)
 load_halves, store_floats = ms.Load(ms.float16, 32), ms.Store(ms.float32, 32)
@@ -27,8 +27,10 @@ load_code = ms.Load(ms.bin1, CODE_BITS)
 
 @njit
 def unpack(packed: Any, out: Any) -> None:
-    for i in range(0, len(out), 256):
-        store_bytes(out, i, load_nibbles(packed, i).astype(ms.int8))
+    for step in range(len(out) // 256):
+        for part in range(2):
+            i = step * 256 + part * 128
+            store_bytes(out, i, load_nibbles(packed, i).astype(ms.int8))
 
 
 @njit

@@ -97,7 +97,7 @@ class Recode(Static):
 
         def whole_groups(width: int) -> Any:
             step, skew = partial(self._recode_run, width), self._skew(start, run, width)
-            return _nested(start, runs, lambda row: _in_chunks(row, run, width, skew, step))
+            return _nested(start, runs, lambda row: _in_chunks(row, run, width, step, skew))
 
         def last_groups() -> Any:
             return _nested(start, rows, partial(self._recode_group, along, item, groups.extent, 1))
@@ -114,7 +114,7 @@ class Recode(Static):
         def every_group(width: int) -> Any:
             def row(top: _Place, number: Value) -> Any:
                 step = partial(self._recode_group, along, item, number, width)
-                return _in_chunks(top, run, width, self._skew(start, run, width), step)
+                return _in_chunks(top, run, width, step)
 
             return _nested(start, blocks + runs, lambda top: _each(groups, partial(row, top)))
 
@@ -234,7 +234,7 @@ def _nested(start: _Place, axes: Sequence[_Axis], body: _Step) -> Any:
     return _each(axes[0].extent, lambda k: _nested(axes[0].at(start, k), axes[1:], body))
 
 
-def _in_chunks(row: _Place, run: _Axis, width: int, skew: Number, step: _Step) -> Any:
+def _in_chunks(row: _Place, run: _Axis, width: int, step: _Step, skew: Number = 0) -> Any:
     """The first and last overlap their neighbours: doing work twice is faster than masking it."""
     if width == 1:
         return _nested(row, [run], step)
