@@ -147,9 +147,8 @@ class Recode(Static):
 
     def _recode_run(self, groups: int, place: _Place) -> Any:
         """Groups that lie end to end."""
-        count, bits = groups * self.group_lanes, self.scalar.bits
-        starts = range(0, count, self.group_lanes)
-        slots = [start + bit // bits for start in starts for bit in self._stored_bits]
+        count, order = groups * self.group_lanes, [x // self.scalar.bits for x in self._stored_bits]
+        slots = [start + slot for start in range(0, count, len(order)) for slot in order]
         if not self.is_packing:
             words = load(place.packed, groups * self.group_bytes, _WHOLE)
             codes = self._converted(Lanes(self.scalar, count, words)).codes
