@@ -85,8 +85,10 @@ class Lanes:
             places = (divmod(k * bits, WORD_BITS) for k in range(self.count))
             fields = [words[word] >> shift & _low_bits(self.scalar) for word, shift in places]
             return concat(fields).to(uint8)
-        if bits == 1:
-            return words.view(boolean)[: self.count].to(uint8)
+        if bits == 1:  # without AVX-512, LLVM widens a long vector of bits one at a time
+            holders = words.view(uint8).take(k // 8 for k in range(self.count))
+            masks = constant(uint8, [1 << k % 8 for k in range(self.count)])
+            return ((holders & masks) != 0).to(uint8)
         pairs = words.view(uint8)
         return interleave([pairs & 0xF, pairs >> 4])[: self.count]
 
