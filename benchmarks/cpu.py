@@ -14,6 +14,7 @@ from numba import njit
 import memspace as ms
 
 SIZES = (1 << 12, 1 << 18, 1 << 24)  # values: call overhead, then cache, then memory sets the pace
+ROUNDS = 31  # the fastest counts, and some last only 30 µs
 GROUP = 128
 CODE_BITS = 512
 GOALS = {"NumPy": 2.0, "njit": 1.0}
@@ -212,7 +213,7 @@ def _compare(
         results.append((args[-1] if returned is None else returned).tobytes())
     assert len(set(results)) == 1, f"{work}: the results differ"
     calls, best = range(max((1 << 22) // size, 1)), [np.inf] * len(ways)
-    for _ in range(9):
+    for _ in range(ROUNDS):
         for k, (way, given) in enumerate(ways_with_args):
             start = time.process_time()
             for _ in calls:
