@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit, types
-from numpy import asarray, empty  # looking them up in the module is a tenth of a small call
+from numpy import asarray, empty  # looking them up in the module shows in a small call
 
 from .errors import PolicyError
 from .host_recoding import Recode
