@@ -64,11 +64,10 @@ def gemv_kernel(codes, groups, x, y):
         i, k = thread * LANES, warp * SPAN + part * LANES
         own = ms.concat(load_x(xs, i), load_x(xs, i + 8), load_x(xs, i + 16), load_x(xs, i + 24))
         inputs = B.from_lanes(own.take(ORDER) * ms.concat(Half.fill(2.0**69), Half.fill(2.0**65)))
-        a = multiply_pair(weights, row, k, inputs)
-        b = multiply_pair(weights, row, k + 2 * GROUP, inputs)
-        c = multiply_pair(weights, row, k + 4 * GROUP, inputs)
-        d = multiply_pair(weights, row, k + 6 * GROUP, inputs)
-        products = (d if part & 1 else c) if part & 2 else (b if part & 1 else a)  # its columns
+        products = Own.fill(0)
+        for pair in range(4):
+            both = multiply_pair(weights, row, k + 2 * pair * GROUP, inputs)
+            products = both if pair == part else products  # this thread holds their columns
         totals = ms.mma(A.fill(1), B.from_lanes(own), Sums.fill(0)).own_lanes()[:4]
         j = warp * 16 + part * 4
         pairs = ms.concat(load_factors(factors, (row, j)), load_factors(factors, (row + 8, j)))

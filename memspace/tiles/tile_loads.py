@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -14,7 +14,7 @@ from ..vector.arch import Needs
 from ..vector.emit import memory
 from ..vector.emit.flow import when
 from ..vector.emit.memory import Route
-from ..vector.emit.ptx import pinned, ptx
+from ..vector.emit.ptx import ptx
 from ..vector.emit.values import Number, Value, as_value, clamp, convert, negate, select
 from ..vector.markers import EDGE
 from ..vector.scalars import int32, uint32
@@ -68,21 +68,19 @@ class TileLoad:
 
     def start_edge(self) -> None:
         """For any other tile."""
-        transfer = self.transfer
+        is_edge = self.transfer.valid & negate(self.transfer.is_whole)
+        when(is_edge, lambda: replace(self, transfer=self.transfer.pinned())._at_edge())
 
-        def at_edge() -> None:
-            column = pinned(transfer.origin[-1])  # or whole tiles would pay for the tests below
-            zero_fills = False
-            if self.is_async and is_zero(self.fill):
-                zero_fills = transfer.is_aligned & (column >= 0)
-            when(zero_fills, partial(transfer.for_chunks, self._zero_filled))
-            when(negate(zero_fills), partial(self._through_registers, column))
+    def _at_edge(self) -> None:
+        transfer, zero_fills = self.transfer, False
+        if self.is_async and is_zero(self.fill):
+            zero_fills = transfer.is_aligned & (transfer.origin[-1] >= 0)
+        when(zero_fills, partial(transfer.for_chunks, self._zero_filled))
+        when(negate(zero_fills), self._through_registers)
 
-        when(transfer.valid & negate(transfer.is_whole), at_edge)
-
-    def _through_registers(self, column: Number) -> None:
+    def _through_registers(self) -> None:
         """Aligned loads and shifts wherever they stay in the array, and masked calls elsewhere."""
-        transfer, box = self.transfer, self._shiftable(column)
+        transfer, box = self.transfer, self._shiftable()
         shifts = transfer.nbytes >= 4 and transfer.is_plain
         last = (*(size - 1 for size in transfer.shape[:-1]), transfer.shape[-1] - transfer.lanes)
 
@@ -105,10 +103,10 @@ class TileLoad:
         is_all_done = shifts & _is_within(box, (0,) * len(last)) & _is_within(box, last)
         when(negate(is_all_done), partial(transfer.for_chunks, rest, downwards=shifts))
 
-    def _shiftable(self, column: Number) -> Box:
+    def _shiftable(self) -> Box:
         """Where a chunk is in the array with room for another on each side. It is in int32s."""
         transfer, box = self.transfer, []
-        origin, lanes = (*transfer.origin[:-1], column), transfer.lanes
+        origin, lanes = transfer.origin, transfer.lanes
         margins = [(0, 0)] * (len(origin) - 1) + [(lanes, 2 * lanes - 1)]
         axes = zip(origin, transfer.extents, transfer.shape, margins, strict=True)
         for place, extent, size, (before, after) in axes:

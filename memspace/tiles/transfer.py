@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from ..policies.rows import FAR, ArrayRow, Caller, axis_rules, bytes_before, fit
 from ..vector.emit import memory
 from ..vector.emit.flow import loop, when
 from ..vector.emit.memory import Array, Pointer, Route
+from ..vector.emit.ptx import pinned
 from ..vector.emit.values import Number, Value, clamp, convert, in_range, negate, select
 from ..vector.scalars import int64, uint32
 from ..vector.vectors import VectorValue
@@ -100,6 +102,13 @@ class Transfer:
         self.is_aligned = self.is_plain & (misfit == 0)
         self.is_whole = self.is_aligned & self._has_rows()
         self.is_whole &= fits(self.origin[-1], self.shape[-1], self.extents[-1])
+
+    def pinned(self) -> Transfer:
+        """For a rare path, whose arithmetic must not be moved into the common one or its loop."""
+        twin = copy(self)
+        twin.thread, twin.origin = pinned(self.thread), tuple(map(pinned, self.origin))
+        twin.thread &= (1 << (self.threads - 1).bit_length()) - 1  # tells the compiler the range
+        return twin
 
     def _places(self, chunk: Number) -> Places:
         *rows, column = (convert(x, int64) for x in _unravel(convert(chunk, uint32), self.grid))
