@@ -11,46 +11,39 @@ from numba import cuda
 import memspace as ms
 
 GROUP, ROWS, WARPS = 128, 16, 2
-LANES, SPAN = GROUP // 4, 8 * GROUP  # four threads share a group, and a warp takes eight at a time
+SPAN = 8 * GROUP  # a warp takes eight groups of each row at a time
 THREADS, DEPTH, THREADS_A_ROW = 32 * WARPS, SPAN * WARPS, 4 * WARPS
 pipeline = ms.Pipeline(
-    ms.TileCopy(ms.uint4, (ROWS, DEPTH), THREADS, ms.row_major((ROWS, DEPTH), padding=GROUP)),
+    ms.TileCopy(ms.uint4, (ROWS, DEPTH), THREADS, ms.swizzled((ROWS, DEPTH), ms.uint4)),
     ms.TileCopy(ms.bfloat16, (ROWS, DEPTH // GROUP * 2), THREADS),
-    ms.TileCopy(ms.bfloat16, DEPTH, THREADS, ms.compose(ms.Swizzle(2, 3, 3), ms.Layout(DEPTH))),
+    ms.TileCopy(ms.bfloat16, DEPTH, THREADS, ms.compose(ms.Swizzle(1, 5, 2), ms.Layout(DEPTH))),
 )
-load_codes, load_x = ms.Load(ms.uint4, LANES, "shared"), ms.Load(ms.bfloat16, 8, "shared")
-load_factors = ms.Load(ms.bfloat16, 4, "shared")
+load_codes = ms.Load(ms.uint4, None, "shared", ms.Mma(ms.uint4, (ROWS, 8, 2 * GROUP)).a())
+load_x, load_factors = ms.Load(ms.bfloat16, 8, "shared"), ms.Load(ms.bfloat16, 4, "shared")
 load_warps, store = ms.Load(ms.float32, THREADS_A_ROW, "shared"), ms.Store(ms.bfloat16, 1, "global")
 
 tile = ms.Mma(ms.bfloat16, (2 * ROWS, 8, GROUP))
 A, B = (ms.Load(ms.bfloat16, fragment=operand).access_type for operand in (tile.a(), tile.b()))
 Sums = ms.Load(ms.float32, fragment=tile.acc()).access_type
-Own = ms.Vector(ms.float32, 4)  # 2 rows by 2 columns of the sums
-ORDER = tuple(
-    k + nibble for nibble in (0, 2, 1, 3) for k in range(0, LANES, 4)
-)  # of `tiny`'s codes
-Half = ms.Vector(ms.bfloat16, LANES // 2)
+Own, Half = ms.Vector(ms.float32, 4), ms.Vector(ms.bfloat16, 16)
+# The masks below shuffle the words, which are put back by row, and k, which `x` follows.
+BY_ROW = tuple(
+    band + mask + k for band in (0, 4, 8, 12) for mask in (0, 16, 32, 48) for k in range(4)
+)
+X_ORDER = tuple(k + nibble for nibble in (0, 2, 1, 3) for k in range(0, 32, 4))
 
 
 @cuda.jit(device=True, inline="always")
-def tiny(codes, row, k):
-    """Codes as the subnormals `code / 2**133` and `code / 2**129`: a mask makes two at a time."""
-    words = load_codes(codes, (row, k)).view(ms.uint32)
+def multiply_pair(codes, k, inputs):
+    """Two groups, stacked. Of the products, a thread keeps those that may be in their columns."""
+    words = load_codes(codes, (0, k)).own_lanes().view(ms.uint32)
     both = ms.concat(words, words >> 8)
-    return ms.concat(both & 0x000F000F, both & 0x00F000F0).view(ms.bfloat16)
+    # As bfloat16s these are `code / 2**133` and `code / 2**129`, two for each instruction.
+    tiny = ms.concat(both & 0x000F000F, both & 0x00F000F0).take(BY_ROW).view(ms.bfloat16)
+    return ms.mma(A.from_lanes(tiny), inputs, Sums.fill(0)).own_lanes().take((0, 3, 4, 7))
 
 
-@cuda.jit(device=True, inline="always")
-def multiply_pair(codes, row, k, inputs):
-    """Two groups, one above the other. Of the products, those of their own two columns."""
-    even = ms.concat(tiny(codes, row, k), tiny(codes, row + 8, k))
-    odd = ms.concat(tiny(codes, row, k + GROUP), tiny(codes, row + 8, k + GROUP))
-    sums = ms.mma(A.from_lanes(ms.concat(even, odd)), inputs, Sums.fill(0))
-    return sums.own_lanes().take((0, 5, 2, 7))
-
-
-# Bounds let the assembler use the registers that shared memory leaves, for more products at once.
-@cuda.jit(**{} if "simulator" in cuda.jit.__module__ else {"launch_bounds": (THREADS, 5)})
+@cuda.jit
 def gemv_kernel(codes, groups, x, y):
     thread, top = cuda.threadIdx.x & THREADS - 1, cuda.blockIdx.x * ROWS
     warp, row, part = thread >> 5, thread >> 2 & 7, thread & 3
@@ -61,14 +54,13 @@ def gemv_kernel(codes, groups, x, y):
         if ahead < len(x):
             stages.fetch(codes, (top, ahead), groups, (top, ahead >> 6), x, ahead)
         # Column j holds the inputs of group j, so one fragment serves eight products.
-        i, k = thread * LANES, warp * SPAN + part * LANES
-        own = ms.concat(load_x(xs, i), load_x(xs, i + 8), load_x(xs, i + 16), load_x(xs, i + 24))
-        inputs = B.from_lanes(own.take(ORDER) * ms.concat(Half.fill(2.0**69), Half.fill(2.0**65)))
-        products = Own.fill(0)
-        for pair in range(4):
-            both = multiply_pair(weights, row, k + 2 * pair * GROUP, inputs)
-            products = both if pair == part else products  # this thread holds their columns
+        i, k = (thread >> 2) * GROUP + part * 8, warp * SPAN
+        own = ms.concat(load_x(xs, i), load_x(xs, i + 32), load_x(xs, i + 64), load_x(xs, i + 96))
         totals = ms.mma(A.fill(1), B.from_lanes(own), Sums.fill(0)).own_lanes()[:4]
+        inputs = B.from_lanes(own.take(X_ORDER) * ms.concat(Half.fill(2.0**69), Half.fill(2.0**65)))
+        a, b = multiply_pair(weights, k, inputs), multiply_pair(weights, k + 256, inputs)
+        c, d = multiply_pair(weights, k + 512, inputs), multiply_pair(weights, k + 768, inputs)
+        products = (d if part & 1 else c) if part & 2 else (b if part & 1 else a)
         j = warp * 16 + part * 4
         pairs = ms.concat(load_factors(factors, (row, j)), load_factors(factors, (row + 8, j)))
         scales, offsets = pairs.astype(ms.float32)[0::2], pairs.astype(ms.float32)[1::2]

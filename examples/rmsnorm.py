@@ -18,20 +18,16 @@ def scaled(values, scale, weights):
     return (values.astype(ms.float32) * scale * weights.astype(ms.float32)).astype(ms.bfloat16)
 
 
-@cuda.jit(device=True, inline="always")
-def read(array, i, end):
-    return load.masked(array, i, where=i < end)
-
-
 @cache
-def rmsnorm_kernel(is_ragged, threads):
+def rmsnorm_kernel(is_ragged, is_long, threads, turns):
     # Ragged rows are read from their first cache line on, and rows `period` apart start alike. So
-    # a block that takes several of those loads their weights, which are misaligned, only once.
+    # a block that takes `turns` of those loads their weights, which are misaligned, only once.
     align_bytes = (128 if threads >= 96 else 32) if is_ragged else 2
     period, step = align_bytes // 2, threads * LANES
+    bounds = {"launch_bounds": (threads, 1024 // threads)}
 
-    @cuda.jit
-    def kernel(x, weight, epsilon, out, turns):
+    @cuda.jit(**{} if "simulator" in cuda.jit.__module__ else bounds)
+    def kernel(x, weight, epsilon, out):
         thread, length = cuda.threadIdx.x & 1023, x.shape[1]
         top = (cuda.blockIdx.x & -period) * turns + (cuda.blockIdx.x & period - 1)
         begin, end, loose = 0, length, length
@@ -39,42 +35,43 @@ def rmsnorm_kernel(is_ragged, threads):
             begin = min(-load.overhang(x, (top, 0), align_bytes) & period - 1, length)
             end = begin + (length - begin & -LANES)
             loose = thread if thread < begin else end + thread - begin
-        i = begin + thread * LANES
-        j, k, m = i + step, i + 2 * step, i + 3 * step
-        wa, wb, wc, wd = (
-            read(weight, i, end),
-            read(weight, j, end),
-            read(weight, k, end),
-            read(weight, m, end),
-        )
-        we = load_one.masked(weight, loose, where=loose < length)
+        first = begin + thread * LANES
+        i, j, k, m = first, first + step, first + 2 * step, first + 3 * step
 
-        for row in range(top, min(top + period * turns, x.shape[0]), period):
-            source, target = x[row], out[row]
-            e = load_one.masked(source, loose, where=loose < length)
-            a, b, c, d = (
-                read(source, i, end),
-                read(source, j, end),
-                read(source, k, end),
-                read(source, m, end),
-            )
+        def read(row, i):
+            return load.masked(x, (row, i), where=i < end)
+
+        def weigh(i):
+            return load.masked(weight, i, where=i < end)
+
+        def write(row, i, values):
+            store.masked(out, (row, i), values, where=i < end)
+
+        wa = wb = wc = wd = load.access_type.fill(0)
+        for turn in range(turns):
+            row = top + turn * period
+            if row >= x.shape[0]:
+                break
+            e = load_one.masked(x, (row, loose), where=loose < length)
+            a, b, c, d = read(row, i), read(row, j), read(row, k), read(row, m)
             squares = ms.dot(a, a) + ms.dot(b, b) + ms.dot(c, c) + ms.dot(d, d) + ms.dot(e, e)
-            rest = m + step
-            while rest < end:  # of a long row, the rest does not stay in registers
-                values = load.masked(source, rest)
-                squares, rest = squares + ms.dot(values, values), rest + step
+            if is_long:  # the rest of the row does not stay in registers
+                for rest in range(m + step, end, step):
+                    values = read(row, rest)
+                    squares += ms.dot(values, values)
 
             scale = np.float32(1) / math.sqrt(ms.block_sum(squares) / np.float32(length) + epsilon)
-            store.masked(target, i, scaled(a, scale, wa), where=i < end)
-            store.masked(target, j, scaled(b, scale, wb), where=j < end)
-            store.masked(target, k, scaled(c, scale, wc), where=k < end)
-            store.masked(target, m, scaled(d, scale, wd), where=m < end)
+            if turn == 0:
+                wa, wb, wc, wd = weigh(i), weigh(j), weigh(k), weigh(m)
+            write(row, i, scaled(a, scale, wa))
+            write(row, j, scaled(b, scale, wb))
+            write(row, k, scaled(c, scale, wc))
+            write(row, m, scaled(d, scale, wd))
             if loose < length:
-                store_one(target, loose, scaled(e, scale, we))
-            while rest > m + step:
-                rest -= step
-                values = scaled(load.masked(source, rest), scale, load.masked(weight, rest))
-                store.masked(target, rest, values)
+                store_one(out, (row, loose), scaled(e, scale, load_one(weight, loose)))
+            if is_long:
+                for rest in range(m + step, end, step):
+                    write(row, rest, scaled(read(row, rest), scale, weigh(rest)))
 
     return kernel, period
 
@@ -86,7 +83,6 @@ def rmsnorm(x, weight, out, epsilon=1e-6, threads=None):
     (rows, length), is_ragged = x.shape, x.shape[1] % LANES != 0
     threads = threads or min(max(-(-(length // LANES) // 128), 1) * 32, 512)
     turns = min(-(-rows // 8192), 4) if is_ragged else 1  # once the GPU is full
-    kernel, period = rmsnorm_kernel(is_ragged, threads)
-    kernel[min(-(-rows // (period * turns)) * period, rows), threads](
-        x, weight, np.float32(epsilon), out, turns
-    )
+    kernel, period = rmsnorm_kernel(is_ragged, length // LANES > 4 * threads, threads, turns)
+    blocks = min(-(-rows // (period * turns)) * period, rows)
+    kernel[blocks, threads](x, weight, np.float32(epsilon), out)

@@ -8,67 +8,58 @@ import memspace as ms
 
 # By the scalar's bits: the tile's rows and columns. Each fits 48 KiB.
 TILES = {1: (256, 256), 4: (256, 128), 8: (128, 256), 16: (128, 128), 32: (64, 64), 64: (32, 32)}
-MISALIGNED_TILES = TILES | {1: (1024, 128), 4: (512, 64), 8: (256, 128), 32: (128, 64)}
-SECTOR_BYTES = 32
+MISALIGNED_TILES = TILES | {4: (512, 64), 8: (256, 128), 32: (128, 64)}
 
 
 @cache
-def transpose_kernel(scalar, is_aligned, tile, threads, blocks=3, method="registers"):
+def transpose_kernel(scalar, is_aligned, tile, threads):
     store = ms.Store(scalar, min(128 // scalar.bits, 32), "global")
     lanes, (rows, columns) = store.access_size, tile
-    copy = ms.TileCopy(scalar, tile, threads, ms.swizzled(tile, scalar, rows_apart=lanes), method)
-    # Neighbouring threads make a row of the result, each from the same word of `lanes` rows.
-    together = 32 // scalar.bits if scalar.bits in (8, 16) else 1
-    row_threads = rows // lanes
+    layout = ms.swizzled(tile, scalar, rows_apart=lanes)
+    copy = ms.TileCopy(scalar, tile, threads, layout, "registers")
+    # Neighbouring threads write a row of the result. Each reads one word from `lanes` rows, and so
+    # holds its part of the next few rows too.
+    row_threads, together = rows // lanes, {8: 4, 16: 2}.get(scalar.bits, 1)
     across = threads // row_threads * together
-    # Where the rows of the result are not aligned, a block writes each from its first whole sector
-    # on. The tiles overlap by a sector, so that nothing is left out.
-    overlap = 0 if is_aligned else SECTOR_BYTES * 8 // scalar.bits
+    first, second, third, fourth = (tuple(range(k * lanes, (k + 1) * lanes)) for k in range(4))
+    # Where the result's rows are not aligned, a thread writes from the next aligned address on,
+    # with lanes from its neighbour. The last has none, so the tiles overlap by that much.
+    overlap = 0 if is_aligned else lanes
     height = rows - overlap
 
-    first_of, second_of, third_of, fourth_of = (
-        tuple(range(k * lanes, (k + 1) * lanes)) for k in range(4)
-    )
-
     @cuda.jit(device=True, inline="always")
-    def write(out, line, top, start, values, length):
-        is_own = line < out.shape[0]
+    def write(out, line, top, row, values, length):
+        skipped = 0
         if overlap:
-            first = -store.overhang(out, (line, top), SECTOR_BYTES) & overlap - 1
-            following = ms.shuffle(values, cuda.threadIdx.x + 1 & 31)
-            values = ms.slide(values, following, first & lanes - 1)
-            is_own &= start - (first & -lanes) & rows - 1 < height
-            start += first & lanes - 1
-        store.masked(out, (line, top + start), values, length, is_own)
+            skipped = -store.overhang(out, (line, top)) & lanes - 1
+            values = ms.slide(values, ms.shuffle(values, cuda.threadIdx.x + 1 & 31), skipped)
+        is_own = (row < height) & (line < out.shape[0])
+        store.masked(out, (line, top + row + skipped), values, length, is_own)
 
     # Without bounds the assembler saves registers by making the loads wait for each other.
-    bounds = {"launch_bounds": (threads, blocks)}
-
-    @cuda.jit(**{} if "simulator" in cuda.jit.__module__ else bounds)
+    @cuda.jit(**{} if "simulator" in cuda.jit.__module__ else {"launch_bounds": (threads, 3)})
     def kernel(source, out, length):
         top, left = cuda.blockIdx.x * height - overlap, cuda.blockIdx.y * columns
         thread, staged = cuda.threadIdx.x & threads - 1, copy.tile()
+        row, own_column = thread % row_threads * lanes, thread // row_threads * together
         copy.load(source, (top, left), staged)
         for step in range(columns // across):
-            row, column = (
-                thread % row_threads * lanes,
-                step * across + thread // row_threads * together,
-            )
+            column = step * across + own_column
             block, line = staged.transposed((row, column), lanes, together), left + column
-            write(out, line, top, row, block.take(first_of), length)
+            write(out, line, top, row, block.take(first), length)
             if together > 1:
-                write(out, line + 1, top, row, block.take(second_of), length)
+                write(out, line + 1, top, row, block.take(second), length)
             if together > 2:
-                write(out, line + 2, top, row, block.take(third_of), length)
-                write(out, line + 3, top, row, block.take(fourth_of), length)
+                write(out, line + 2, top, row, block.take(third), length)
+                write(out, line + 3, top, row, block.take(fourth), length)
 
     return kernel, height
 
 
-def transpose(source, out, scalar, tile=None, threads=256, *a):
+def transpose(source, out, scalar, tile=None, threads=256):
     """`out = source.T`. Scalars of less than a byte are packed along the rows of both."""
     is_aligned = out.strides[0] % 16 == 0
     tile = tile or (TILES if is_aligned else MISALIGNED_TILES)[scalar.bits]
-    kernel, height = transpose_kernel(scalar, is_aligned, tile, threads, *a)
+    kernel, height = transpose_kernel(scalar, is_aligned, tile, threads)
     grid = -(-(len(source) + tile[0] - height) // height), -(-len(out) // tile[1])
     kernel[grid, threads](source, out, len(source))

@@ -182,8 +182,8 @@ KERNELS = {
         "uint8[:, ::1], uint16[:, ::1], uint16[::1], uint16[::1]",
     ),
     "rmsnorm": (
-        lambda m: m.rmsnorm_kernel(True, 128)[0],
-        "uint16[:, ::1], uint16[::1], float32, uint16[:, ::1], int64",
+        lambda m: m.rmsnorm_kernel(True, False, 128, 4)[0],
+        "uint16[:, ::1], uint16[::1], float32, uint16[:, ::1]",
     ),
     "quantize_rows": (
         lambda m: m.quantize_kernel(ms.int4),
