@@ -35,8 +35,8 @@ def rmsnorm_kernel(is_ragged, is_long, threads, turns):
             begin = min(-load.overhang(x, (top, 0), align_bytes) & period - 1, length)
             end = begin + (length - begin & -LANES)
             loose = thread if thread < begin else end + thread - begin
-        first = begin + thread * LANES
-        i, j, k, m = first, first + step, first + 2 * step, first + 3 * step
+        i = begin + thread * LANES
+        j, k, m = i + step, i + 2 * step, i + 3 * step
 
         def read(row, i):
             return load.masked(x, (row, i), where=i < end)
@@ -82,6 +82,8 @@ def rmsnorm(x, weight, out, epsilon=1e-6, threads=None):
         raise ValueError(f"The weight and the result must suit rows of shape {x.shape}.")
     (rows, length), is_ragged = x.shape, x.shape[1] % LANES != 0
     threads = threads or min(max(-(-(length // LANES) // 128), 1) * 32, 512)
+    if threads < 32:
+        raise ValueError(f"A row needs 32 threads or more, not {threads}.")
     turns = min(-(-rows // 8192), 4) if is_ragged else 1  # once the GPU is full
     kernel, period = rmsnorm_kernel(is_ragged, length // LANES > 4 * threads, threads, turns)
     blocks = min(-(-rows // (period * turns)) * period, rows)
