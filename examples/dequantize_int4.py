@@ -4,7 +4,7 @@ from numba import cuda
 
 import memspace as ms
 
-GROUP, THREADS, ITEMS = 128, 128, 16
+GROUP, THREADS, ITEMS = 128, 96, 16
 # A thread's 8 bytes become 32. Its warp trades those, so that each store is coalesced.
 load = ms.BlockLoad(ms.int4, THREADS, ITEMS, "vectorize")
 store = ms.BlockStore(ms.float16, THREADS, ITEMS, "warp_transpose")

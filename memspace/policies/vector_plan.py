@@ -168,8 +168,10 @@ class VectorPlan(Plan):
             f"{self.width_bytes} bytes, whatever the array's offset and pitch. Use .masked.",
             index,
         )
-        valid = self.caller.check(*axis_rules(array, leading), in_bounds, contiguous, aligned)
-        return pointer, index, valid
+        rules = *axis_rules(array, leading), in_bounds, contiguous, aligned
+        # Only a shared array's strides and alignment are known when compiling.
+        never_folds = isinstance(row, ArrayRow) and self.caller.space != "shared"
+        return pointer, index, self.caller.check(*rules, never_folds=never_folds)
 
     def site(
         self, array: Any, index: Any, end: Any, where: Any, begin: Number = 0, span: int = 0

@@ -124,6 +124,26 @@ def test_narrow_stores_are_seen_by_a_wide_load(target):
     assert out.tolist() == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("lto", [False, True])
+def test_narrow_stores_are_seen_across_a_link(gpu, lto):
+    store, load, cuda = ms.Store(ms.float16, 2), ms.Load(ms.float16, 4), gpu.cuda
+
+    @cuda.jit(device=True)
+    def put(array, i):
+        store(array, i, store.access_type(i + 1, i + 2))
+
+    def kernel(array, out):
+        before = load(array, 0)
+        put(array, 0)
+        put(array, 2)
+        for k in range(4):
+            out[k] = load(array, 0)[k] + before[k]
+
+    out = np.zeros(4, np.float32)
+    gpu.start(cuda.jit(kernel, lto=lto), 1, 1, aligned(np.zeros(4, np.uint16)), out)
+    assert out.tolist() == [1, 2, 3, 4]
+
+
 @pytest.mark.parametrize("index", [2**31, 2**32])
 def test_addresses_are_64_bit(target, index):
     load, store = ms.Load(ms.uint8, 16), ms.Store(ms.uint8, 16)

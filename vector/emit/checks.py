@@ -15,15 +15,15 @@ from typing import Any, NamedTuple
 
 from ..errors import UsageError
 from ..markers import CHECK
-from ..scalars import int16, int32, int64, uint32
+from ..scalars import int32, int64, uint32
 from .builder import cpu, gpu, on_gpu, run_with
 from .flow import when
 from .memory import Pointer, load, store
-from .ptx import ptx
-from .values import Number, as_value, concat, convert, negate, select
+from .ptx import instruction, ptx
+from .values import Number, Value, as_value, concat, convert, negate, select
 
 _PLACE = " (block %u,%u,%u, thread %u,%u,%u)\n"
-_FAILED, _MAX_SENTENCES, _VALUE_BITS = 1 << 31, 1 << 15, 0xFFFF
+_MAX_SENTENCES = 0xFFFF
 
 
 class Rule(NamedTuple):
@@ -40,14 +40,16 @@ class Rule(NamedTuple):
     detail: tuple[Any, ...] = ("",)
 
 
-def check(*rules: Rule, prefix: str = "", at_once: bool = False) -> Number:
+def check(
+    *rules: Rule, prefix: str = "", at_once: bool = False, never_folds: bool = False
+) -> Number:
     """Fail with a broken rule, on the CPU the first. Returns whether what follows may touch memory.
 
-    `at_once` is for conditions that fold while compiling.
+    `at_once` is for conditions that fold while compiling, and `never_folds` for those that cannot.
     """
     doubtful = [r._replace(sentence=prefix + r.sentence) for r in rules if r.holds is not True]
     if doubtful and on_gpu() and not at_once:
-        return _FaultLog.of(gpu().lowering).note(doubtful)
+        return _FaultLog.of(gpu().lowering).note(doubtful, never_folds)
     for rule in doubtful:
         when(negate(rule.holds), partial(_fail, rule))
     return True
@@ -70,8 +72,8 @@ def scratch_memory(nbytes: int) -> Pointer:
 class _FaultLog:
     """One function's sentences, and the two registers that keep its last fault.
 
-    `low` has the low 32 bits of the value received. `tagged` has 16 more, then the sentence's
-    number, and `_FAILED` on top. A call that passes spends two skipped instructions on them.
+    `low` has the low 32 bits of the value received. `tagged` has 16 more, over the number of the
+    sentence, which counts from 1. A call that passes spends two skipped instructions on them.
     """
 
     def __init__(self, lowering: Any) -> None:
@@ -87,35 +89,36 @@ class _FaultLog:
         return lowering.memspace_fault_log
 
     def _first_number(self, rules: list[Rule]) -> int:
-        """A multiple of a power of two, so that a rule's place in its call is added by an OR."""
         texts = tuple(_format(rule.sentence) for rule in rules)
         if texts not in self.first_numbers:
-            self.sentences += [b""] * (-len(self.sentences) % (1 << (len(texts) - 1).bit_length()))
-            self.first_numbers[texts] = len(self.sentences)
+            self.first_numbers[texts] = len(self.sentences) + 1
             self.sentences += texts
         if len(self.sentences) > _MAX_SENTENCES:
             raise UsageError("This function has too many checks: move some to device functions.")
         return self.first_numbers[texts]
 
-    def note(self, rules: list[Rule]) -> Number:
+    def note(self, rules: list[Rule], never_folds: bool) -> Number:
         """The first rule, on an index's range, differs from call to call while LLVM shares the
         rest. So it is blamed only when they hold, which takes no instruction."""
-        all_hold, place, received = True, _VALUE_BITS, None
+        rest_hold, place, received = True, 0, None
         for number in (0, *range(len(rules) - 1, 0, -1)):
             rule = rules[number]
-            all_hold &= rule.holds
             if number:
-                place = select(rule.holds, place, number << 16 | _VALUE_BITS, uint32)
+                rest_hold, place = rest_hold & rule.holds, select(rule.holds, place, number, uint32)
             if "{}" in rule.sentence and received is not rule.received:
                 own = convert(rule.received, int64)
                 received = own if received is None else select(rule.holds, received, own)
+        if never_folds and isinstance(place, Value):
+            # Seeing the parts of their test, the assembler would repeat some for each call.
+            place = instruction("mov.b32", uint32, place)
+            rest_hold = place == 0
+        all_hold = rules[0].holds & rest_hold
         words = as_value(0 if received is None else received, int64).view(uint32)
         if received is not None:
             _set_unless(all_hold, self.low, "mov.b32 {out}, {2}", words[0])
-        # Where its last two operands are both 1, this takes the first; elsewhere, their OR.
-        call = _FAILED | self._first_number(rules) << 16 | _VALUE_BITS
-        merge = "lop3.b32 {out}, {2}, {3}, {4}, 0xE6"
-        _set_unless(all_hold, self.tagged, merge, words[1], place, call)
+        # A product, because the unit that does logic is busy with the comparisons.
+        tag = place + self._first_number(rules)
+        _set_unless(all_hold, self.tagged, "mad.lo.u32 {out}, {2}, 65536, {3}", words[1], tag)
         return all_hold
 
     def flush(self) -> None:
@@ -125,9 +128,9 @@ class _FaultLog:
             # Each sentence comes after a byte that says whether it takes the value.
             width = max(map(len, self.sentences))
             rows = (bytes([b"%lld" in text]) + text.ljust(width, b"\0") for text in self.sentences)
-            row = _text(b"".join(rows)) + (tagged >> 16 & _MAX_SENTENCES - 1) * (width + 1)
+            row = _text(b"".join(rows)) + ((tagged & _MAX_SENTENCES) - 1) * (width + 1)
             has_value = ptx(f"ld.u8 {{out}}, [{{0}}]; {CHECK}\n", row.address, lanes=1) != 0
-            received = concat([load(self.low, 4), tagged.to(int16).to(uint32)]).view(int64)
+            received = concat([load(self.low, 4), (tagged.to(int32) >> 16).to(uint32)]).view(int64)
             _report(row + 1, select(has_value, received, 0))
 
         when(tagged != 0, report)
