@@ -26,6 +26,8 @@ def transpose_kernel(scalar, is_aligned, tile, threads):
     # with lanes from its neighbour. The last has none, so the tiles overlap by that much.
     overlap = 0 if is_aligned else lanes
     height = rows - overlap
+    # Misaligned tiles share sectors with their neighbours, so `1 << spread` of them run together.
+    spread = 0 if is_aligned else 2
 
     @cuda.jit(device=True, inline="always")
     def write(out, line, top, row, values, length):
@@ -39,7 +41,11 @@ def transpose_kernel(scalar, is_aligned, tile, threads):
     # Without bounds the assembler saves registers by making the loads wait for each other.
     @cuda.jit(**{} if "simulator" in cuda.jit.__module__ else {"launch_bounds": (threads, 3)})
     def kernel(source, out, length):
-        top, left = cuda.blockIdx.x * height - overlap, cuda.blockIdx.y * columns
+        top = (cuda.blockIdx.x >> spread) * height - overlap
+        band = (cuda.blockIdx.y if cuda.blockIdx.y else cuda.gridDim.y) - 1  # the slow edge first
+        left = ((band << spread) + (cuda.blockIdx.x & (1 << spread) - 1)) * columns
+        if left >= out.shape[0]:
+            return
         thread, staged = cuda.threadIdx.x & threads - 1, copy.tile()
         row, own_column = thread % row_threads * lanes, thread // row_threads * together
         copy.load(source, (top, left), staged)
@@ -53,13 +59,15 @@ def transpose_kernel(scalar, is_aligned, tile, threads):
                 write(out, line + 2, top, row, block.take(third), length)
                 write(out, line + 3, top, row, block.take(fourth), length)
 
-    return kernel, height
+    def grid(length, width):
+        return -(-(length + overlap) // height) << spread, -(-width // (columns << spread))
+
+    return kernel, grid
 
 
 def transpose(source, out, scalar, tile=None, threads=256):
     """`out = source.T`. Scalars of less than a byte are packed along the rows of both."""
     is_aligned = out.strides[0] % 16 == 0
     tile = tile or (TILES if is_aligned else MISALIGNED_TILES)[scalar.bits]
-    kernel, height = transpose_kernel(scalar, is_aligned, tile, threads)
-    grid = -(-(len(source) + tile[0] - height) // height), -(-len(out) // tile[1])
-    kernel[grid, threads](source, out, len(source))
+    kernel, grid = transpose_kernel(scalar, is_aligned, tile, threads)
+    kernel[grid(len(source), len(out)), threads](source, out, len(source))
