@@ -75,7 +75,7 @@ def gemm_kernel(scalar, tiling, checked=True):
             if i + ahead < steps:
                 stages.fetch(a, (top, (i + ahead) * depth), b, (left, (i + ahead) * depth))
             if by_block:
-                sums = ms.mma_tiles(tile_a, tile_b, sums)
+                sums = ms.mma_tiles(tile_a, tile_b, sums, checked)
             else:
                 for k in range(0, depth, step):
                     sums = multiply(load_a(tile_a, (row, k)), load_b(tile_b, (column, k)), sums)

@@ -77,6 +77,6 @@ def gemv_kernel(codes, groups, x, y):
 def gemv(codes, groups, x, y):
     """`codes` is [n, k] packed, `groups` [n, k / 128 * 2] of (scale, offset); 128 divides k."""
     n, k = len(y), len(x)
-    if k % GROUP or codes.shape != (n, k // 2) or groups.shape != (n, k // GROUP * 2):
+    if not k or k % GROUP or codes.shape != (n, k // 2) or groups.shape != (n, k // GROUP * 2):
         raise ValueError(f"The codes and groups do not describe {n} rows of {k} weights.")
     gemv_kernel[-(-len(y) // ROWS), THREADS](codes, groups, x, y)

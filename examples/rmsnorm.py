@@ -82,6 +82,8 @@ def rmsnorm(x, weight, out, epsilon=1e-6, threads=None):
         raise ValueError(f"The weight and the result must suit rows of shape {x.shape}.")
     (rows, length), is_ragged = x.shape, x.shape[1] % LANES != 0
     threads = threads or min(max(-(-(length // LANES) // 128), 1) * 32, 512)
+    if not rows:
+        return
     if threads < 32:
         raise ValueError(f"A row needs 32 threads or more, not {threads}.")
     turns = min(-(-rows // 8192), 4) if is_ragged else 1  # once the GPU is full

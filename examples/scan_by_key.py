@@ -17,6 +17,7 @@ CONFIGS = {(4, 4): ms.BlockConfig(128, 32, "warp_transpose")}
 EMPTY, PARTIAL, COMPLETE = 0, 1, 2
 # A tile's wait before it first looks back, and between looks. Earlier ones only slow the others.
 DELAY_NS, PAUSE_NS = 1000, 500
+CAN_SLEEP = hasattr(cuda, "nanosleep")  # the simulator cannot, and runs the tiles in order
 
 
 @cache
@@ -34,7 +35,8 @@ def scan_kernels(key, value, config):
     def look_back(states, tile, lane):
         """The sum that runs into a tile. Each lane of a warp examines one tile at a time."""
         carried, nearest = number(0), tile - 1
-        cuda.nanosleep(DELAY_NS)
+        if CAN_SLEEP:
+            cuda.nanosleep(DELAY_NS)
         while True:
             state = read(states, max(nearest - lane, 0) * 2)  # 0 is never PARTIAL
             status, total = state[0], state[1]

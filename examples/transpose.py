@@ -21,6 +21,8 @@ def transpose_kernel(scalar, is_aligned, tile, threads):
     # holds its part of the next few rows too.
     row_threads, together = rows // lanes, {8: 4, 16: 2}.get(scalar.bits, 1)
     across = threads // row_threads * together
+    if threads & threads - 1 or not across or columns % across or 32 % row_threads:
+        raise ValueError(f"{threads} threads cannot share out a tile of {tile} x {scalar}.")
     first, second, third, fourth = (tuple(range(k * lanes, (k + 1) * lanes)) for k in range(4))
     # Where the result's rows are not aligned, a thread writes from the next aligned address on,
     # with lanes from its neighbour. The last has none, so the tiles overlap by that much.
@@ -70,4 +72,5 @@ def transpose(source, out, scalar, tile=None, threads=256):
     is_aligned = out.strides[0] % 16 == 0
     tile = tile or (TILES if is_aligned else MISALIGNED_TILES)[scalar.bits]
     kernel, grid = transpose_kernel(scalar, is_aligned, tile, threads)
-    kernel[grid(len(source), len(out)), threads](source, out, len(source))
+    if len(source) and len(out):
+        kernel[grid(len(source), len(out)), threads](source, out, len(source))

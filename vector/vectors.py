@@ -213,6 +213,8 @@ def slide(v: Any, w: Any, start: Any) -> VectorValue:
     if not isinstance(v, VectorValue) or getattr(w, "type", None) != v.type:
         given = " and ".join(str(getattr(x, "type", "a number or an array")) for x in (v, w))
         raise UsageError(f"slide got {given}, but takes two vectors of one type.")
+    if not is_integer(start):
+        raise UsageError(f"slide got {start!r} as its start, but takes an integer.")
     scalar, count, reach = v.type.scalar, v.type.lanes, 1 << (v.payload.lanes - 1).bit_length()
     words = gather([v.contents, w.contents]).words
     words = join([words, constant(uint32, 0, reach)])[: v.payload.lanes + reach]

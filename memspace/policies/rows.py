@@ -28,8 +28,10 @@ class Caller:
     writes: bool
     checked: bool
 
-    def check(self, *rules: Rule, **how: bool) -> Number:
-        return check(*rules, prefix=f"{self.name}: ", **how) if self.checked else True
+    def check(self, *rules: Rule, at_once: bool = False, never_folds: bool = False) -> Number:
+        if not self.checked:
+            return True
+        return check(*rules, prefix=f"{self.name}: ", at_once=at_once, never_folds=never_folds)
 
     def refuse(self, sentence: str) -> UsageError:
         return UsageError(f"{self.name}: {sentence}")

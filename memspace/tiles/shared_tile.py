@@ -24,7 +24,7 @@ from ..vector.lanes import Lanes, gather
 from ..vector.operation import operation
 from ..vector.scalars import Scalar, as_scalar, uint32
 from ..vector.vectors import VectorValue
-from .layouts import KernelLayout, floor_divmod, offset_in, row_major, swizzled
+from .layouts import CHUNK_BYTES, KernelLayout, floor_divmod, offset_in, row_major, swizzled
 
 SHARED = Route("shared")
 NOT_READY = "stages that are not ready"  # in a simulated thread's state: their addresses
@@ -145,7 +145,10 @@ class SharedTile(RowSource):
             type(size) is int and 0 < size <= extent
             for size, extent in zip(shape, tile.shape[-2:], strict=True)
         ):
-            raise caller.refuse(f"needs a tile with rows, and constant sizes within {tile.shape}.")
+            raise caller.refuse(
+                f"it was asked for {rows!r} x {columns!r} of a tile of {tile.shape}, but needs a "
+                "tile with rows, and constant ints that fit in it."
+            )
         places = caller.coordinates(self, index)
         rules = axis_rules(self, places) + [
             Rule(
@@ -190,11 +193,16 @@ class SharedTile(RowSource):
         tile = self.type
         caller = Caller("transposed", tile.scalar, "shared", writes=False, checked=True)
         places = self._corner(caller, index, (rows, columns), is_aligned=True)
-        self.admit_run(caller, max(columns * tile.scalar.bits // 8, 1))
+        piece = min(columns, CHUNK_BYTES * 8 // tile.scalar.bits)  # the lanes of one access
+        self.admit_run(caller, max(piece * tile.scalar.bits // 8, 1))
         sizes = zip((rows, columns), tile.shape[-2:], strict=True)
         starts = tuple(range(0, extent - size + 1, size) for size, extent in sizes)
-        pointers = (self.pointer(places, (k, 0), starts) for k in range(rows))
-        return VectorValue.of(_transposed([self._read(p, places[-1], columns) for p in pointers]))
+
+        def strip(first: int) -> Lanes:
+            pointers = (self.pointer(places, (k, first), starts) for k in range(rows))
+            return _transposed([self._read(pointer, places[-1], piece) for pointer in pointers])
+
+        return VectorValue.of(gather([strip(first) for first in range(0, columns, piece)]))
 
 
 def _transposed(rows: list[Lanes]) -> Lanes:
@@ -298,7 +306,7 @@ class TileType(RecordType):
     @cache  # noqa: B019 - `of` keeps the instances anyway
     def fixed_distance(self, axis: int, amount: int) -> int | None:
         """How far a step along an axis moves, if that is the same from every coordinate."""
-        if amount == 0 or amount >= self.shape[axis]:
+        if amount == 0 or amount >= self.shape[axis]:  # no such step is made, so any answer serves
             return amount
         offsets = np.moveaxis(self.offsets, axis, 0)
         distances = np.unique(offsets[amount:] - offsets[:-amount])

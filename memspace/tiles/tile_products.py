@@ -19,18 +19,20 @@ from ..vector.emit.values import Value
 from ..vector.errors import UsageError
 from ..vector.operation import operation
 from ..vector.scalars import Scalar, uint32, uint64
+from .layouts import CHUNK_BYTES
 from .shared_tile import SharedTile
 from .team import MAX_BLOCK_THREADS, check_block, member_index
 
+_MAX_WARPS = MAX_BLOCK_THREADS // WARP_THREADS
 _STEP_BYTES = 32  # of each row, for one instruction
 _GROUP_WARPS, _WARP_BANDS = 4, 2  # a `wgmma` gives each of four warps two bands of 8 rows
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}  # by the bytes of a row
 
 
 @operation
-def mma_tiles(a: Any, b: Any, c: Any) -> FragmentValue:
+def mma_tiles(a: Any, b: Any, c: Any, checked: Any = True) -> FragmentValue:
     """`a @ b.T + c` for shared tiles, by a whole block. Its warps hold the rows of `c` in turn."""
-    caller = _admit(a, b, c)
+    caller = _admit(a, b, c, checked)
     (warp_rows, _), (rows, depth) = c.type.shape, a.type.shape
     threads = rows // warp_rows * WARP_THREADS
     check_block(caller, threads)
@@ -45,16 +47,25 @@ def mma_tiles(a: Any, b: Any, c: Any) -> FragmentValue:
     return c
 
 
-def _admit(a: Any, b: Any, c: Any) -> Caller:
+def _admit(a: Any, b: Any, c: Any, checked: Any) -> Caller:
     are_tiles = all(isinstance(x, SharedTile) and len(x.type.shape) == 2 for x in (a, b))
     if not (are_tiles and isinstance(c, FragmentValue) and c.type.role == "acc") or c.type.wmma:
         raise UsageError(
             f"mma_tiles got {(a, b, c)}, but takes two 2-d shared tiles and an Mma's accumulator."
         )
     scalar = a.type.scalar
-    caller = Caller("mma_tiles", scalar, "shared", writes=False, checked=True)
+    caller = Caller("mma_tiles", scalar, "shared", writes=False, checked=checked)
+    if type(checked) is not bool:
+        raise caller.refuse(f"checked is {checked!r}, but must be the constant True or False.")
+    if b.type.scalar is not scalar:
+        raise caller.refuse(f"the tiles hold {scalar} and {b.type.scalar}: give both one scalar.")
     for tile in (a, b):
-        tile.admit(caller)
+        tile.admit_use(caller)
+        if tile.type.width_bytes < CHUNK_BYTES:
+            raise caller.refuse(
+                f"{tile.type.layout} does not keep each row in aligned chunks of {CHUNK_BYTES} "
+                "bytes: use ms.swizzled."
+            )
     if not any(row.operand is scalar and c.type.scalar in row.accumulators for row in MMA):
         raise caller.refuse(f"ms.Mma has no product of {scalar} that sums in {c.type.scalar}.")
     (rows, depth), (warp_rows, columns) = a.type.shape, c.type.shape
@@ -62,13 +73,13 @@ def _admit(a: Any, b: Any, c: Any) -> Caller:
     if (
         b.type.shape != (columns, depth)
         or spare_rows
-        or warps * WARP_THREADS > MAX_BLOCK_THREADS
+        or warps > _MAX_WARPS
         or depth * scalar.bits % (_STEP_BYTES * 8)
     ):
         raise caller.refuse(
             f"the tiles are {a.type.shape} and {b.type.shape}, but with an accumulator of "
             f"{c.type.shape} must be ({warp_rows} * warps, k) and ({columns}, k), where k is a "
-            f"multiple of {_STEP_BYTES} bytes."
+            f"multiple of {_STEP_BYTES} bytes and a block has up to {_MAX_WARPS} warps."
         )
     return caller
 

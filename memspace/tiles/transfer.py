@@ -130,9 +130,9 @@ class Transfer:
         *rows, across = (int(x.max()) + 1 for x in _unravel(np.arange(self.threads), self.grid))
         starts = (*map(range, rows), range(0, across * self.lanes, self.lanes))
         for first in range(0, count, self.threads):
-            exists = first + self.threads <= count or self.thread + first < count
-            step = _fixed_step(first, self.threads, self.grid) if exists is True else None
-            if not step:
+            is_full = first + self.threads <= count
+            if not (step := is_full and _fixed_step(first, self.threads, self.grid)):
+                exists = is_full or self.thread + first < count
                 yield self._chunk(self.thread + first, exists)
                 continue
             step = (*step[:-1], step[-1] * self.lanes)

@@ -130,6 +130,7 @@ def test_policies_and_indexing_agree_on_a_tile(cuda_target, layout):
         (ms.uint8, 8, 4, 8),
         (ms.uint8, 16, 16, 1),
         (ms.float16, 4, 2, 2),
+        (ms.float32, 4, 8, 1),
         (ms.uint4, 8, 8, 1),
         (ms.uint4, 2, 1, 1),
         (ms.bin1, 8, 4, 4),
@@ -156,7 +157,7 @@ def test_blocks_of_a_tile_come_transposed(cuda_target, scalar, rows, columns, ro
     assert (codes_of(out, scalar.bits) == expected).all()
 
 
-SWIZZLED = ms.swizzled((8, 64), ms.uint8)
+SWIZZLED, BY_COLUMNS = ms.swizzled((8, 64), ms.uint8), ms.Layout((8, 64))
 WIDE, TOO_WIDE, GLOBAL = ms.Load(ms.uint8, 8), ms.Load(ms.uint8, 32), ms.Load(ms.uint8, 4, "global")
 
 
@@ -189,7 +190,7 @@ WIDE, TOO_WIDE, GLOBAL = ms.Load(ms.uint8, 8), ms.Load(ms.uint8, 32), ms.Load(ms
             "powers of two",
         ),
         (
-            lambda i: ms.shared_tile(SWIZZLED, ms.uint8).transposed((0, 0), 2, 32),
+            lambda i: ms.shared_tile(BY_COLUMNS, ms.uint8).transposed((0, 0), 2, 4),
             None,
             "cross a chunk",
         ),

@@ -15,6 +15,7 @@ SHAPES = {
     "cube": (ms.float64, (2, 3, 6), 8, None),
     "line": (ms.uint8, (48,), 4, None),
     "padded": (ms.float32, (5, 6), 65, ms.row_major((5, 6), 1)),
+    "part-round": (ms.float32, (5, 8), 4, None),
     "bytes": (ms.uint8, (3, 7), 4, None),
 }
 CASES = [(name, method) for name in SHAPES for method in METHODS]

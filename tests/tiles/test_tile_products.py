@@ -74,6 +74,14 @@ def test_hopper_alone_uses_wgmma(compiler, case, arch):
     assert report.local_bytes == 0
 
 
+def test_without_checks_the_products_overlap(compiler):
+    example = compiler.example("gemm")
+    kernel, _ = example.gemm_kernel(ms.float16, example.HOPPER[ms.float16], checked=False)
+    signature = "float16[:, ::1], float16[:, ::1], float16[::1], float16[:, ::1], int64"
+    sass = ms.inspect(kernel, signature, "sm_90a").sass
+    assert sass.count("HGMMA") == 4 * sass.count("WARPGROUP.DEPBAR") > 0
+
+
 def tile(rows, columns, scalar=ms.float16):
     return ms.shared_tile(ms.row_major((rows, columns)), scalar)
 
@@ -87,7 +95,12 @@ def sums(scalar=ms.float32, family=ms.Mma):
     [
         (lambda: (tile(16, 16), np.zeros(1), sums()), "two 2-d shared tiles"),
         (lambda: (tile(16, 16), tile(16, 16), sums(family=ms.Wmma)), "an Mma's accumulator"),
-        (lambda: (tile(16, 16), tile(16, 16, ms.int16), sums()), "the tile holds int16"),
+        (lambda: (tile(16, 16), tile(16, 16, ms.int16), sums()), "hold float16 and int16"),
+        (
+            lambda: (ms.shared_tile(ms.Layout((16, 16)), ms.float16), tile(16, 16), sums()),
+            "aligned chunks",
+        ),
+        (lambda: (tile(16 * 33, 16), tile(16, 16), sums()), "up to 32 warps"),
         (lambda: (tile(16, 16), tile(16, 16), sums(ms.int32)), "no product of float16 that sums"),
         (lambda: (tile(24, 16), tile(16, 16), sums()), r"must be \(16 \* warps, k\)"),
         (lambda: (tile(16, 16), tile(8, 16), sums()), r"and \(16, k\)"),

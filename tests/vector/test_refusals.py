@@ -43,6 +43,7 @@ REFUSALS = {
     "f32[-1]": "Lane -1 is out of bounds",
     "ms.slide(f32, f32, 4)": "Lane 4 is out of bounds",
     "ms.slide(f32, f16, 1)": "slide got Vector(float32, 4) and Vector(float16, 4)",
+    "ms.slide(f32, f32, 0.5)": "slide got",
     "f32[0.5]": "A lane number is",
     "f32[2:2]": "Lanes are rearranged by a slice or a tuple of integer constants",
     "f32.take((0, out[0]))": "Lanes are rearranged by a slice or a tuple of integer constants",

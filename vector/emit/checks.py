@@ -101,7 +101,8 @@ class _FaultLog:
         """The first rule, on an index's range, differs from call to call while LLVM shares the
         rest. So it is blamed only when they hold, which takes no instruction."""
         rest_hold, place, received = True, 0, None
-        for number in (0, *range(len(rules) - 1, 0, -1)):
+        # Each broken rule overrides those taken before it. Most have the same value.
+        for number in (0, *reversed(range(1, len(rules)))):
             rule = rules[number]
             if number:
                 rest_hold, place = rest_hold & rule.holds, select(rule.holds, place, number, uint32)

@@ -89,6 +89,9 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("A run-time value cannot steer Python: use `select` or `when`.")
 
+    def __repr__(self) -> str:
+        return f"a run-time {self.scalar}" + f" x {self.lanes}" * (self.lanes > 1)
+
     def __len__(self) -> int:
         return self.lanes
 
