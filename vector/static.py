@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import operator
-from abc import ABC
+from abc import ABCMeta
 from functools import singledispatch
 from typing import Any
 
 from .errors import PolicyError
 
 
-class Static(ABC):  # noqa: B024 - an ABC so that other packages' classes can be registered
+class StaticClass(ABCMeta):  # an ABC so that other packages' classes can be registered
+    """How a compiler knows our classes, which a kernel must not call."""
+
+
+class Static(metaclass=StaticClass):
     """An immutable, hashable object whose `repr` tells it from every other.
 
     A kernel can read its constant attributes and call its operations.
