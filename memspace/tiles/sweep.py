@@ -24,6 +24,16 @@ class Timing:
     seconds: float
 
 
+def _require_gpu() -> None:
+    try:
+        call_driver("cuInit", 0)
+    except (ImportError, RuntimeError) as reason:  # no bindings; no driver, or no device
+        raise RuntimeError(
+            "sweep times launches on a CUDA GPU, but found none: run it on a machine with one. "
+            "ms.inspect and ms.trace compare configurations without a GPU."
+        ) from reason
+
+
 def _median_seconds(launch: Callable[[], object], repeats: int) -> float:
     launch()  # compiles
     events = [call_driver("cuEventCreate", 0) for _ in range(repeats + 1)]
@@ -46,6 +56,7 @@ def sweep(
     """
     from tqdm import tqdm
 
+    _require_gpu()
     timings, refusal = [], PolicyError("sweep got no configurations.")
     for config in tqdm(list(configs), unit="config", leave=False, disable=None):
         try:

@@ -122,9 +122,17 @@ def test_tune_without_a_gpu(path):
 
 
 @pytest.mark.parametrize("sizes, complaint", [([], "no configurations"), ([3], "whole bytes")])
-def test_a_sweep_with_nothing_to_time(sizes, complaint):
+def test_a_sweep_with_nothing_to_time(monkeypatch, sizes, complaint):
+    monkeypatch.setattr("memspace.tiles.sweep.call_driver", lambda *arguments: None)
     with pytest.raises(ms.PolicyError, match=complaint):
         ms.sweep(lambda size: ms.Store(ms.int4, size), sizes)
+
+
+def test_a_sweep_without_a_gpu_says_so_before_it_builds_a_launch():
+    command = [sys.executable, "-c", "import memspace as ms; ms.sweep(lambda n: 1 / n, [0])"]
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    errors = subprocess.run(command, env=hidden, capture_output=True, text=True).stderr
+    assert errors.splitlines()[-1].startswith("RuntimeError: sweep times launches on a CUDA GPU")
 
 
 def test_a_sweep(gpu):
