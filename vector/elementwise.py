@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from . import arithmetic
 from .emit.records import Record
@@ -63,7 +63,24 @@ class Elementwise(Record):
         return elementwise(arithmetic.invert, self)
 
     def __bool__(self) -> bool:
-        raise UsageError("Lanes have no single truth value: use any(), all() or ms.where.")
+        raise UsageError(
+            f"A condition got a {self.type}, but lanes have no single truth value: use any(), "
+            "all() or ms.where."
+        )
+
+    def __float__(self, *other_arguments: Any) -> NoReturn:
+        raise UsageError(
+            f"A function of single numbers got a {self.type}: apply it to each lane with map, as "
+            "in v.map(math.exp)."
+        )
+
+    def __pow__(self, other: Any) -> NoReturn:
+        raise UsageError(
+            f"** got a {self.type}, but takes single numbers: multiply, as in v * v, or use map, "
+            "as in v.map(math.pow, 1.5)."
+        )
+
+    __trunc__, __rpow__ = __float__, __pow__
 
     @operation
     def map(self, function: Any, *operands: Any) -> Any:

@@ -222,6 +222,32 @@ def test_map_of_floats(target, scalar):
     assert out[1:].tolist() == [[0.5, 0, 2.25], [0.75, 0.5, 5.5625]]
 
 
+def test_map_of_ufuncs(target):
+    vector_type = ms.Vector(ms.float32, 2)
+
+    def body(i, source, out):
+        v = vector_type(source[0], source[1])
+        out[0], out[1], out[2] = v.map(np.exp)[1], v.map(np.sqrt)[0], v.map(np.power, 3)[1]
+
+    out = np.zeros(3, np.float32)
+    target.run(body, 1, np.float32([6.25, -2]), out)
+    np.testing.assert_allclose(out, [math.exp(-2), 2.5, -8], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["exp", "expm1", "sqrt"])
+def test_a_mapped_ufunc_compiles_as_its_math_function(compiler, name):
+    load = ms.Load(ms.float32, 2)
+
+    def opcodes(function):
+        def kernel(x):
+            x[0] = load(x, 0).map(function).sum()
+
+        report = ms.inspect(compiler.jit(kernel), "float32[::1]")
+        return [instruction.opcode for instruction in report.ptx_instructions]
+
+    assert opcodes(getattr(np, name)) == opcodes(getattr(math, name))
+
+
 def test_map_of_integers(target):
     codes = random_codes((2, 9), ms.int4)
     a = reference.decode(codes, ms.int4)

@@ -3,6 +3,7 @@
 import math
 import re
 
+import numba
 import numpy as np
 import pytest
 
@@ -57,15 +58,35 @@ REFUSALS = {
     "i8.map(lambda x: x / 2)": "The result of the mapped function is a float, but the lanes are",
     "f32_type(1, 2)": "Vector(float32, 4) got 2 numbers, but takes 4",
 }
+# Our sentence needs a hook in each compiler, so these are also compiled where there is no GPU.
+PYTHON_HABITS = {
+    "f32 if f32 > 0 else -f32": "A condition got a Vector(bin1, 4), but lanes have no single truth",
+    "(not f32,)": "A condition got a Vector(float32, 4)",
+    "math.exp(f32)": "A function of single numbers got a Vector(float32, 4): apply it to each lane",
+    "(math.trunc(f16),)": "A function of single numbers got a Vector(float16, 4)",
+    "(math.atan2(1.0, f32),)": "as in v.map(math.exp)",
+    "f32 ** 2": "** got a Vector(float32, 4), but takes single numbers: multiply, as in v * v",
+    "2 ** i8": "** got a Vector(int8, 4)",
+}
+REFUSALS |= PYTHON_HABITS
+BUILT_INSIDE = {
+    "ms.Load(ms.int64, 2)(out, 0)": "Load(...) is called in compiled code, but is built on the",
+    "Store(ms.int64, checked=False)": "Store(...) is called in compiled code",
+    "ms.Vector(ms.int8, 4).fill(1)": "Vector(...) is called in compiled code",
+}
 
 
 def body_of(text):
     used = [name for name in VECTORS if re.search(rf"\b{name}\b", text)]
     lines = ["def body(i, out):", *(f"    {name} = {name}_type.fill(1)" for name in used)]
     scope = {f"{name}_type": vector for name, vector in VECTORS.items()}
-    scope |= {"ms": ms, "np": np, "math": math, "__name__": __name__}
+    scope |= {"ms": ms, "np": np, "math": math, "Store": ms.Store, "__name__": __name__}
     exec("\n".join([*lines, f"    result = {text}", "    out[0] = result[0]"]), scope)
     return scope["body"]
+
+
+def first_line(error):
+    return next(line for line in str(error).splitlines() if "Failed in" not in line)
 
 
 @pytest.mark.parametrize("text", REFUSALS)
@@ -74,8 +95,29 @@ def test_refused_when_compiling(target, text):
         pytest.skip("the compiler's own typing of array arithmetic refuses it first")
     with pytest.raises(target.refusal) as refusal:
         target.run(body_of(text), 1, np.zeros(1, np.int64))
-    lines = [line for line in str(refusal.value).splitlines() if "Failed in" not in line]
-    assert REFUSALS[text] in lines[0]
+    assert REFUSALS[text] in first_line(refusal.value)
+
+
+@pytest.mark.parametrize("text", [*PYTHON_HABITS, *BUILT_INSIDE])
+def test_refused_by_each_cuda_compiler(compiler, text):
+    with pytest.raises(compiler.refusal) as refusal:
+        ms.inspect(compiler.jit(body_of(text)), "int64, int64[::1]")
+    assert (PYTHON_HABITS | BUILT_INSIDE)[text] in first_line(refusal.value)
+
+
+@pytest.mark.parametrize("text", BUILT_INSIDE)
+def test_njit_builds_nothing(text):
+    with pytest.raises(numba.TypingError) as refusal:
+        numba.njit(body_of(text))(0, np.zeros(2, np.int64))
+    assert BUILT_INSIDE[text] in first_line(refusal.value)
+
+
+@pytest.mark.parametrize("text", ["f32.map(np.cbrt)", "f32.map(np.trunc)", "i8.map(np.power, i8)"])
+def test_a_ufunc_that_a_cuda_compiler_lacks(compiler, text):
+    with pytest.raises(compiler.refusal) as refusal:
+        ms.inspect(compiler.jit(body_of(text)), "int64, int64[::1]")
+    name = re.search(r"np\.\w+", text)[0]
+    assert f"map got {name}, but this compiler has no code" in first_line(refusal.value)
 
 
 @pytest.mark.parametrize(
@@ -93,11 +135,6 @@ def test_refused_when_compiling(target, text):
 def test_refused_when_running(cpu, text, number, error, sentence):
     with pytest.raises(error, match=re.escape(sentence)):
         cpu.run(body_of(text), 1, np.array([number]))
-
-
-def test_a_vector_has_no_truth_value():
-    with pytest.raises(ms.UsageError, match="no single truth value"):
-        bool(VECTORS["f32"].fill(1) > 0)
 
 
 @pytest.mark.parametrize(

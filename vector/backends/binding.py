@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
 from numba.core.typeconv import Conversion
 
 from ..emit.builder import Handle, builder, on_gpu, run_with
@@ -24,37 +25,13 @@ from ..emit.values import Value, as_value
 from ..errors import PolicyError, UsageError
 from ..operation import Operation
 from ..scalars import SCALARS, Scalar, boolean, dtype_name, float16, float32, int64, uint16, uint32
-from ..static import Static, as_static
+from ..static import Static, StaticClass, as_static
 from .dry_run import DryRun
+from .operators import OPERATORS, apply_operator
 from .stack import rename_typed_attribute
+from .ufuncs import stand_in
 
 _VIEW_ALIAS = "view of lanes"  # after typing, Numba refuses `.view` on all but arrays and numbers
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or", "xor")
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-
-# Each function that records overload: its method, and that of a record on the right-hand side.
-OPERATORS: dict[Callable[..., Any], tuple[str, ...]] = {
-    **{
-        getattr(operator, f"__{in_place}{name}__"): (f"__{name}__", f"__r{name}__")
-        for name in (*_ARITHMETIC, "lshift", "rshift")
-        for in_place in ("", "i")
-    },
-    **{getattr(operator, name): (f"__{name}__", f"__{to}__") for name, to in _MIRRORED.items()},
-    operator.getitem: ("__getitem__", ""),
-    operator.setitem: ("__setitem__", ""),
-    operator.neg: ("__neg__",),
-    operator.pos: ("__pos__",),
-    operator.invert: ("__invert__",),
-    abs: ("__abs__",),
-    len: ("__len__",),
-}
-
-
-def apply_operator(function: Callable[..., Any], *operands: Any) -> Any:
-    for method, ordered in zip(OPERATORS[function], (operands, operands[::-1]), strict=False):
-        if isinstance(ordered[0], Record) and hasattr(type(ordered[0]), method):
-            return getattr(ordered[0], method)(*ordered[1:])
-    raise UsageError(f"{function.__name__} is not defined for {' and '.join(map(repr, operands))}.")
 
 
 def call(bound_callee: Callable[..., Any], *arguments: Any) -> Any:
@@ -64,6 +41,11 @@ def call(bound_callee: Callable[..., Any], *arguments: Any) -> Any:
 
 def _call_by_keywords(callee: Any, keywords: Sequence[str], *arguments: Any) -> Any:
     """Call a constant or a method. The last arguments are those that had `keywords`."""
+    if isinstance(callee, StaticClass):
+        raise UsageError(
+            f"{callee.__name__}(...) is called in compiled code, but is built on the host: build "
+            "it outside the function, and use it as a global or from a closure."
+        )
     emit = callee if isinstance(callee, partial | Operation) else None
     if isinstance(getattr(type(callee), "__call__", None), Operation):  # noqa: B004
         emit = callee.__call__
@@ -134,7 +116,7 @@ class Refused(Wrapper):
 
 
 class Callee(Wrapper):
-    """Its content is a `Static`, or else an inner type that it passes on the value of.
+    """Its content is a `Static` or its class, or else an inner type whose value it passes on.
 
     That comes with a name, for a method, or with a tuple of keywords, for one particular call.
     """
@@ -175,6 +157,9 @@ class Adapter(Protocol):
 
     def record_pointer(self, handle: Handle) -> Handle: ...
 
+    def lacks_ufunc(self, callee: Any, signature: Any) -> bool:
+        """Whether a call of a NumPy ufunc, which the compiler has typed, has no lowering."""
+
     def call_function(self, callee: Any, handle: Handle, signature: Any, operands: Any) -> Handle:
         """Call a function of the user's."""
 
@@ -207,8 +192,11 @@ class Binding:
         except (UsageError, PolicyError) as refusal:
             raise self.typing_error(typing_context)(str(refusal)) from None
 
-    def register_typing(self, registry: Any, typeof_impl: Any) -> None:
-        typeof_impl.register(Static)(lambda value, context: self.callee(as_static(value)))
+    def register_constants(self, typeof_impl: Any) -> None:
+        for kind in (Static, StaticClass):
+            typeof_impl.register(kind)(lambda value, context: self.callee(as_static(value)))
+
+    def register_typing(self, registry: Any) -> None:
         binding = self
 
         def attribute(self: Any, owner: Any, name: str) -> Any:
@@ -358,6 +346,11 @@ class Binding:
         signature = adapter.typing_context.resolve_function_type(callee, argument_types, {})
         if signature is None:
             raise UsageError(f"{callee} cannot be called with {argument_types}.")
+        function = getattr(callee, "typing_key", None)
+        if isinstance(function, np.ufunc) and adapter.lacks_ufunc(callee, signature):
+            scalar = _scalar_of(signature.return_type)
+            callee = adapter.typing_context.resolve_value_type(stand_in(function, scalar))
+            return self._call_function(adapter, callee, callee, *(arg.to(scalar) for arg in args))
         operands = [(t, value.handle) for t, value in zip(argument_types, args, strict=True)]
         result = adapter.call_function(callee, handle, signature, operands)
         return self.enter(adapter, signature.return_type, result)

@@ -52,6 +52,9 @@ class DryRun:
             state=None,
         )
 
+    def lacks_ufunc(self, callee: Any, signature: Any) -> bool:
+        return False
+
     def tuple_items(self, tuple_type: Any, handle: None) -> list[None]:
         return [None] * len(tuple_type)
 

@@ -149,6 +149,9 @@ class Llvmlite(Builder):
         )
         return self.code.bitcast(array.data, _BYTE_POINTER), shape, strides
 
+    def lacks_ufunc(self, callee: Any, signature: Any) -> bool:
+        return False
+
     def call_function(self, callee: Any, handle: Handle, signature: Any, operands: Any) -> Handle:
         cast = [
             self.context.cast(self.code, operand, given, wanted)
@@ -370,6 +373,11 @@ class NumbaCuda(Nvvm, Llvmlite):
         variable = module.globals.get(label) or self._global(label, nbytes, "shared", align_bytes)
         variable.linkage = "internal"
         return self._generic(variable)
+
+    def lacks_ufunc(self, callee: Any, signature: Any) -> bool:
+        from numba.cuda.ufuncs import ufunc_db
+
+        return callee.typing_key not in ufunc_db()
 
     def global_memory(self, name: str, contents: bytes) -> Handle:
         variable = self.code.module.globals.get(name)

@@ -210,6 +210,12 @@ class Mlir(Nvvm):
             self.lowering.varmap[name] = handle
         return numba_ir.Var(None, name, self.lowering.loc)
 
+    def lacks_ufunc(self, callee: Any, signature: Any) -> bool:
+        return not (
+            self.lowering.get_registered_builder(self._variable_of(callee, callee), signature)
+            or self.lowering.context.get_overload_builder(callee, signature, signature.args, {})
+        )
+
     def call_function(self, callee: Any, handle: Handle, signature: Any, operands: Any) -> Handle:
         result = self._variable_of(signature.return_type)
         function = self._variable_of(callee, getattr(callee, "dispatcher", handle))

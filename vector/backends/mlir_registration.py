@@ -16,8 +16,9 @@ from numba_cuda_mlir.numba_cuda.core.errors import TypingError
 from numba_cuda_mlir.numba_cuda.typing import templates
 
 from ..scalars import uint8, uint32
-from .binding import OPERATORS, Binding, Callee, Held, Refused, apply_operator, call
+from .binding import Binding, Callee, Held, Refused, call
 from .mlir_builder import Mlir, machine_type
+from .operators import OPERATORS, apply_operator
 from .stack import calling_objects
 
 
@@ -68,7 +69,8 @@ BINDING = _MlirBinding(
     RefusedType,
 )
 CalleeType.binding = BINDING
-BINDING.register_typing(extending.typing_registry, extending.typeof_impl)
+BINDING.register_typing(extending.typing_registry)
+BINDING.register_constants(extending.typeof_impl)
 
 
 class _ConstantModel(models.PrimitiveModel):

@@ -12,10 +12,12 @@ from numba.core.datamodel import default_manager, models
 from numba.core.pythonapi import NativeValue, unbox
 from numba.core.typing import templates
 from numba.core.typing.typeof import typeof_impl
+from wrapt import register_post_import_hook
 
 from ..scalars import Scalar, float16, uint32
-from .binding import OPERATORS, Binding, Callee, Held, Refused, apply_operator, call
+from .binding import Binding, Callee, Held, Refused, call
 from .llvmlite_builder import Llvmlite, Njit, NumbaCuda, machine_type
+from .operators import OPERATORS, apply_operator
 
 
 class CalleeType(Callee, types.Callable, types.Dummy):
@@ -54,7 +56,12 @@ BINDING = Binding(
     types, templates, _typing_error, _array_dtype, CalleeType, RecordType, RefusedType
 )
 CalleeType.binding = BINDING
-BINDING.register_typing(templates.builtin_registry, typeof_impl)
+BINDING.register_typing(templates.builtin_registry)
+BINDING.register_constants(typeof_impl)
+# numba-cuda asks Numba about an object that it does not know, but not about a class.
+register_post_import_hook(
+    lambda module: BINDING.register_constants(module.typeof_impl), "numba.cuda.typing.typeof"
+)
 
 
 def _model(manager: Any, numba_type: Any) -> Any:
