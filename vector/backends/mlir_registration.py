@@ -61,12 +61,12 @@ class _MlirBinding(Binding):
 
 BINDING = _MlirBinding(
     types,
-    templates,
-    lambda context: TypingError,
     lambda context, scalar: getattr(types, scalar.dtype.name),
     CalleeType,
     RecordType,
     RefusedType,
+    templates,
+    lambda context: TypingError,
 )
 CalleeType.binding = BINDING
 BINDING.register_typing(extending.typing_registry)

@@ -53,7 +53,7 @@ def _array_dtype(context: Any, scalar: Scalar) -> Any:
 
 
 BINDING = Binding(
-    types, templates, _typing_error, _array_dtype, CalleeType, RecordType, RefusedType
+    types, _array_dtype, CalleeType, RecordType, RefusedType, templates, _typing_error
 )
 CalleeType.binding = BINDING
 BINDING.register_typing(templates.builtin_registry)
