@@ -11,6 +11,7 @@ from typing import Any
 
 from ..compilers import mlir_problem, numba_cuda_problem
 from ..vector.arch import Arch, compiling_for
+from ..vector.backends.jitted import python_function
 from .advice import advise
 from .isolation import hushed
 from .llvm import read_llvm
@@ -40,7 +41,12 @@ def inspect(
     `arch="cpu"` inspects the `njit` form. `compiler` ("numba-cuda" or "numba-cuda-mlir") is for
     plain functions: a jitted kernel brings its own.
     """
-    function = _python_function(kernel)
+    function = python_function(kernel)
+    if function is None:
+        raise TypeError(
+            f"inspect takes a Numba kernel or a Python function, not a {type(kernel).__name__}; "
+            "for PTX, use inspect_ptx."
+        )
     if arch == "cpu":
         return _inspect_on_cpu(kernel, function, signature)
     target = Arch.parse(arch)
@@ -132,18 +138,6 @@ def _report(findings: Findings, parameters: Iterable[Parameter]) -> Report:
     advice = advise(accesses, by_name, in_numba=findings.compiler != "PTX")
     sources = read_sources(each.file for each in findings.instructions)
     return Report(**vars(replace(findings, advice=advice, sources=sources)))
-
-
-def _python_function(kernel: Any) -> Callable[..., Any]:
-    function = getattr(kernel, "py_func", None) or kernel
-    if type(kernel).__name__ == "FakeCUDAKernel":
-        function = kernel.fn
-    if not python_inspect.isfunction(function):
-        raise TypeError(
-            f"inspect takes a Numba kernel or a Python function, not a {type(kernel).__name__}; "
-            "for PTX, use inspect_ptx."
-        )
-    return function
 
 
 def choose_compiler(kernel: Any, wanted: str | None) -> str:

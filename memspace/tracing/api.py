@@ -16,11 +16,12 @@ import numpy as np
 from ..policies.shared import MAX_SHARED_BYTES
 from ..tiles.team import MAX_BLOCK_THREADS
 from ..vector.backends import interpreter
+from ..vector.backends.jitted import python_function
 from .arguments import DeviceMemory
 from .arrays import TracedArray
 from .grouping import group_lines
 from .races import find_races
-from .rebinding import Rebinder, python_function
+from .rebinding import Rebinder
 from .recorder import Log, Recorder, current_recorder
 from .records import TraceError
 from .result import Trace

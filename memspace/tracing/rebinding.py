@@ -9,17 +9,11 @@ from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+from ..vector.backends.jitted import python_function
 from .records import TraceError
 
 CUDA_MODULES = ("numba.cuda", "numba.cuda.simulator", "numba_cuda_mlir.cuda")
 LIBRARIES = {"memspace", "numba", "numba_cuda_mlir", "numpy"}  # their functions run as they are
-
-
-def python_function(value: Any) -> FunctionType | None:
-    """The function itself, or the one that any of Numba's decorators wrapped."""
-    is_jitted = type(value).__name__.endswith(("Dispatcher", "FakeCUDAKernel"))
-    function = getattr(value, "py_func", None) if is_jitted else value
-    return function if isinstance(function, FunctionType) else None
 
 
 def _global_names(code: CodeType) -> Iterator[str]:
