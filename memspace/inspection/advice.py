@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from .records import Access, Note, Parameter
 
 WIDE_BYTES = 16
+OPERAND_BYTES = 4  # what a thread holds of a matrix's row, and so the most that it can load at once
 POLICIES = {"load": "Load", "store": "Store", "atomic": "AtomicAdd"}
 
 # By cause: the topic, the explanation, the fix in a Numba kernel, and the fix in any other.
@@ -47,6 +48,20 @@ CAUSES = {
         "Use every lane, or give ms.{policy} a smaller access_size.",
         "Use every lane, or load less.",
     ),
+    "operand a": (
+        "narrow",
+        "A product's left operand is read one scalar at a time in {subject}, as k does not run "
+        "along the array's last axis.",
+        'Store it as [m, k], and load it with a("row").',
+        "Store it as [m, k].",
+    ),
+    "operand b": (
+        "narrow",
+        "A product's right operand is read one scalar at a time in {subject}, as k does not run "
+        "along the array's last axis.",
+        'Store it as [n, k], and load it with b("col").',
+        "Store it as [n, k].",
+    ),
     "strided": (
         "narrow",
         "The last axis of {array} may be strided, so {subject} moves one scalar at a time.",
@@ -84,6 +99,10 @@ def _cause(access: Access, parameter: Parameter) -> str | None:
     if access.space == "generic":
         return "generic" if parameter.contiguous else "strided and generic"
     nbytes = access.nbytes or WIDE_BYTES
+    if access.purpose == "reduction":
+        return None  # one value for each warp
+    if access.purpose:
+        return access.purpose if nbytes < OPERAND_BYTES else None
     could_widen = access.kind == "plain" and access.space in ("global", "shared")
     from_atomic = access.op == "atomic" or "atom." in (access.ptx or "")
     if not could_widen or from_atomic or nbytes >= WIDE_BYTES:

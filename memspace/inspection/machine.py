@@ -12,6 +12,7 @@ from .llvm import read_llvm
 from .origins import Origins
 from .ptx import Module, Statement, parse_ptx
 from .ptx_memory import address_operand, ptx_movement
+from .purposes import find_purposes
 from .records import Access, Binary, Findings, InspectionError, Instruction, Location, Movement
 from .sass import MachineInstruction, parse_sass, reached_from, sass_movement
 from .toolkit import disassemble
@@ -113,7 +114,8 @@ def _module_sources(module: Module, binary: Binary, reached: list[str]) -> list[
     for function in functions.values():
         is_entry = function.name == binary.entry
         origins = Origins(module, function, binary.pointers) if is_entry else None
-        for statement in function.statements:
+        purposes = find_purposes(module, function)
+        for position, statement in enumerate(function.statements):
             access = None
             if moved := ptx_movement(statement):
                 parameter = None
@@ -128,6 +130,7 @@ def _module_sources(module: Module, binary: Binary, reached: list[str]) -> list[
                     parameter.name if parameter else None,
                     *_split(statement.location),
                     edge=statement.edge,
+                    purpose=purposes.get(position),
                 )
             sources.append(Source(statement, access, []))
     return sources
@@ -167,6 +170,7 @@ def _machine_access(
             edge=ptx.edge,
             ptx=ptx.instruction,
             ptx_nbytes=ptx.nbytes,
+            purpose=ptx.purpose,
         )
         source.became.append(access)
     elif moved.space == "local":

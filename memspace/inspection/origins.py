@@ -43,6 +43,15 @@ def spread(seeds: Iterable[str], users: Mapping[str, list[str]]) -> dict[str, se
     return origins
 
 
+def pointer_users(kernel: Function) -> dict[str, list[str]]:
+    """For each register or variable, the addresses that may be made from it."""
+    users: dict[str, list[str]] = defaultdict(list)
+    for statement in kernel.statements:
+        for source in _pointer_sources(statement):
+            users[source] += IDENTIFIER.findall(statement.operands[0])
+    return users
+
+
 class Origins:
     """Ignores control flow: compilers give each PTX register one meaning."""
 
@@ -50,10 +59,6 @@ class Origins:
         self, module: Module, kernel: Function, pointers: Mapping[int, Parameter] | None
     ) -> None:
         names = list(kernel.parameters)
-        users: dict[str, list[str]] = defaultdict(list)
-        for statement in kernel.statements:
-            for source in _pointer_sources(statement):
-                users[source] += IDENTIFIER.findall(statement.operands[0])
         if pointers is None:
             self.parameters = {
                 name: Parameter(_short_name(name, kernel))
@@ -67,7 +72,7 @@ class Origins:
         # A checked access that fails is sent to a harmless variable of ours, not another array.
         variables = {name for name in module.variables if "memspace" not in name}
         self.certain = certain | variables
-        self.origins = spread([*self.parameters, *variables, LOADED], users)
+        self.origins = spread([*self.parameters, *variables, LOADED], pointer_users(kernel))
 
     def parameter(self, address: str) -> Parameter | None:
         base = IDENTIFIER.search(address)

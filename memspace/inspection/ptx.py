@@ -35,6 +35,7 @@ LOC = re.compile(rf"{POSITION}(?:.*inlined_at\s+{POSITION})?")
 IDENTIFIER = re.compile(rf"(?<![\w$.%]){NAME}")
 OPERAND = re.compile(r"(?:\[[^\]]*\]|\{[^}]*\}|\([^)]*\)|[^,\[{(])+")
 VARIABLE = re.compile(r"(?:\.\w+\s+)*?\.(?:global|shared|const|local)\b([^=;]*)")
+SHARED_BYTES = re.compile(rf"\.shared\b[^;]*\.b8\s+({NAME})\[(\d{{1,9}})\]")
 
 Position = tuple[int, ...]  # file number, line, column
 
@@ -67,6 +68,7 @@ class Module:
     target: str = ""
     functions: dict[str, Function] = field(default_factory=dict)
     variables: set[str] = field(default_factory=set)
+    shared_bytes: dict[str, int] = field(default_factory=dict)  # of each shared array of bytes
     has_lines: bool = False
 
     def reached_from(self, name: str) -> list[Function]:
@@ -178,6 +180,8 @@ class _Parser:
                     self.scopes[-1][each] = f"{each}$at{position}"
         elif variable := VARIABLE.match(text):
             self.module.variables.update(IDENTIFIER.findall(variable[1]))
+            if shared := SHARED_BYTES.search(text):
+                self.module.shared_bytes[shared[1]] = int(shared[2])
 
     def _loc(self, text: str) -> None:
         loc = LOC.match(text)

@@ -44,6 +44,7 @@ class Access:
     edge: bool = False
     ptx: str | None = None  # for machine code, the PTX instruction that it came from
     ptx_nbytes: int | None = None
+    purpose: str | None = None  # "operand a", "operand b" or "reduction"
 
 
 @dataclass(frozen=True)
