@@ -29,7 +29,7 @@ def transpose_kernel(scalar, is_aligned, tile, threads):
     overlap = 0 if is_aligned else lanes
     height = rows - overlap
     # Misaligned tiles share sectors with their neighbours, so `1 << spread` of them run together.
-    spread = 0 if is_aligned else 2
+    spread = 0 if is_aligned else 2 if scalar.bits <= 8 else 1
 
     @cuda.jit(device=True, inline="always")
     def write(out, line, top, row, values, length):

@@ -10,7 +10,7 @@ from ..vector.emit import memory
 from ..vector.emit.builder import on_gpu
 from ..vector.emit.flow import loop
 from ..vector.emit.memory import Pointer, Route
-from ..vector.emit.ptx import ptx
+from ..vector.emit.ptx import pinned, ptx
 from ..vector.emit.threads import lane_index
 from ..vector.emit.values import Number, Value, as_value, clamp, concat, in_range, select
 from ..vector.lanes import Lanes, gather
@@ -87,8 +87,9 @@ class Mover:
 
         def step(band: Value, words: Value) -> Value:
             runs, down = [], self._stored(band.to(int64) * CELL_MAJOR, 0)
+            corner = tuple(map(pinned, origin))  # or each run's place is kept through the loop
             for place, across in islice(self._runs(lanes), band_lanes // lanes):
-                row, column = (origin[k] + place[k] + down[k] + across[k] for k in (0, 1))
+                row, column = (corner[k] + place[k] + down[k] + across[k] for k in (0, 1))
                 inside = in_range(row, rows) & in_range(column, columns)
                 count = (
                     inside if lanes == 1 else inside.to(int64) * clamp(columns - column, 0, lanes)

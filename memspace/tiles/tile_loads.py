@@ -56,7 +56,7 @@ class TileLoad:
         is_whole, chunks = self.transfer.is_whole, self.transfer.chunks
 
         def start(where: Number) -> None:
-            for chunk in chunks():
+            for chunk in chunks(keeps_rows=self.in_pipeline):
                 self._start_async(chunk, where)
 
         if not self.is_async:

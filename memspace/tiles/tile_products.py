@@ -15,10 +15,10 @@ from ..policies.rows import Caller
 from ..vector.emit.builder import on_gpu
 from ..vector.emit.ptx import ptx
 from ..vector.emit.threads import WARP_THREADS
-from ..vector.emit.values import Value
+from ..vector.emit.values import Value, as_value, concat
 from ..vector.errors import UsageError
 from ..vector.operation import operation
-from ..vector.scalars import Scalar, uint32, uint64
+from ..vector.scalars import Scalar, uint32
 from .layouts import CHUNK_BYTES
 from .shared_tile import SharedTile
 from .team import MAX_BLOCK_THREADS, check_block, member_index
@@ -39,6 +39,9 @@ def mma_tiles(a: Any, b: Any, c: Any, checked: Any = True) -> FragmentValue:
     warp = member_index(threads) // WARP_THREADS
     if row := _group_instruction(a, b, c):
         first_row = (warp & -_GROUP_WARPS) * warp_rows
+        # Given a value that it knows the warp to share, the assembler needs no moves.
+        same = "{{ .reg .b32 all; activemask.b32 all; redux.sync.min.u32 {out}, {0}, all; }}"
+        first_row = ptx(same, first_row.to(uint32), lanes=1, pure=True)
         return FragmentValue(c.type, _by_groups(row, a, first_row, b, c))
     step = _STEP_BYTES * 8 // caller.scalar.bits
     load_a, load_b = _loads(caller.scalar, (*c.type.shape, step))
@@ -108,11 +111,17 @@ def _group_instruction(a: SharedTile, b: SharedTile, c: FragmentValue) -> Instru
 
 
 def _descriptor(tile: SharedTile, first_row: Any, band_rows: int) -> Value:
-    """Says where bands of 8 rows lie that start `band_rows` apart. It counts in 16 bytes."""
+    """Where bands of 8 rows lie that start `band_rows` apart. Two words, in units of 16 bytes."""
     row_bytes = tile.type.swizzle_bytes or 0
     start = (tile.payload + first_row * row_bytes).operand("shared")
-    fields = _SWIZZLE_MODES[row_bytes] << 62 | band_rows * row_bytes >> 4 << 32 | 1 << 16
-    return (start >> 4 & 0x3FFF).to(uint64) | fields
+    high = _SWIZZLE_MODES[row_bytes] << 30 | band_rows * row_bytes >> 4
+    return concat([start >> 4 & 0x3FFF | 1 << 16, as_value(high, uint32)])
+
+
+def _moved(register: str, operand: int, nbytes: int) -> str:
+    """PTX that makes the descriptor of an operand's two words, some bytes on."""
+    low, high = f"{{{operand}}}", f"{{{operand + 1}}}"
+    return f"add.u32 low, {low}, {nbytes >> 4}; mov.b64 {register}, {{{{low, {high}}}}};"
 
 
 def _by_groups(
@@ -130,8 +139,8 @@ def _by_groups(
     types = ".".join(MATRIX_TYPES[x] for x in (c.type.scalar, row.operand, row.operand))
     name = f"wgmma.mma_async.sync.aligned.m64n{columns}k{row.shape[2]}.{types}"
     options = ", 1, 1, 0, 0" * row.operand.is_float  # neither negated nor transposed
-    lines = [".reg .b64 left, right;", "fence.proxy.async.shared::cta;"]
-    lines += [f"mov.b32 ${k}, {{{k + 2}}};" for k in range(sums.lanes)]
+    lines = [".reg .b64 left, right; .reg .b32 low;", "fence.proxy.async.shared::cta;"]
+    lines += [f"mov.b32 ${k}, {{{k + 4}}};" for k in range(sums.lanes)]
     lines += ["wgmma.fence.sync.aligned;"]
     for step_bytes in range(0, row_bytes, _STEP_BYTES):
         for slab in range(slabs):
@@ -142,12 +151,12 @@ def _by_groups(
                 for k in range(cell)
             )
             lines += [
-                f"add.s64 left, {{0}}, {slab * CELL_MAJOR * row_bytes + step_bytes >> 4};",
-                f"add.s64 right, {{1}}, {step_bytes >> 4};",
+                _moved("left", 0, slab * CELL_MAJOR * row_bytes + step_bytes),
+                _moved("right", 2, step_bytes),
                 f"{name} {{{{{registers}}}}}, left, right, 1{options};",
             ]
     lines += ["wgmma.commit_group.sync.aligned;", "wgmma.wait_group.sync.aligned 0;"]
-    operands = _descriptor(a, first_row, slabs * CELL_MAJOR), _descriptor(b, 0, CELL_MAJOR)
+    words = concat([_descriptor(a, first_row, slabs * CELL_MAJOR), _descriptor(b, 0, CELL_MAJOR)])
     text = "{{\n" + "\n".join(lines) + "\n}}"
-    olds = (sums[k] for k in range(sums.lanes))
-    return ptx(text, *operands, *olds, result=sums.scalar, lanes=sums.lanes).view(uint32)
+    operands = (value[k] for value in (words, sums) for k in range(value.lanes))
+    return ptx(text, *operands, result=sums.scalar, lanes=sums.lanes).view(uint32)

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from copy import copy
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from ..policies.rows import FAR, ArrayRow, Caller, axis_rules, bytes_before, fit
 from ..vector.emit import memory
 from ..vector.emit.flow import loop, when
 from ..vector.emit.memory import Array, Pointer, Route
-from ..vector.emit.ptx import pinned
+from ..vector.emit.ptx import kept, pinned
 from ..vector.emit.values import Number, Value, clamp, convert, in_range, negate, select
 from ..vector.scalars import int64, uint32
 from ..vector.vectors import VectorValue
@@ -90,6 +91,7 @@ class Transfer:
         self.valid = caller.check(*axis_rules(array, self.outer))
 
         row = ArrayRow(array, self.index[:-1], caller)
+        self._row_start = row.start
         self.corner = row.start + bytes_before(self.index[-1], self.scalar)
         self.extents = (*array.shape[outer_axes:-1], row.length)
         self.stride_bytes = array.stride_bytes[outer_axes:-1]
@@ -124,9 +126,16 @@ class Transfer:
         misalignment = in_array.misalignment(self.nbytes)
         return Chunk(places, in_array, self.tile.pointer(places), exists, misalignment)
 
-    def chunks(self) -> Iterator[Chunk]:
-        """This thread's chunks. Where it can, each is a constant step from the first."""
+    def chunks(self, keeps_rows: bool = False) -> Iterator[Chunk]:
+        """This thread's chunks. Where it can, each is a constant step from the first.
+
+        With `keeps_rows`, a loop along the rows works out where they start only once.
+        """
         count, own = math.prod(self.grid), self._chunk(self.thread, True)
+        if keeps_rows:
+            start = self._row_start + self._distance(own.places)
+            start = replace(start, varying_bytes=kept(start.varying_bytes))
+            own = own._replace(in_array=start + bytes_before(self.index[-1], self.scalar))
         *rows, across = (int(x.max()) + 1 for x in _unravel(np.arange(self.threads), self.grid))
         starts = (*map(range, rows), range(0, across * self.lanes, self.lanes))
         for first in range(0, count, self.threads):

@@ -108,6 +108,9 @@ class TracedCuda(FakeCUDAModule):
     def syncwarp(self, mask: int = WHOLE_WARP) -> None:
         _meet(mask, None)
 
+    def nanosleep(self, nanoseconds: int) -> None:
+        """A trace has no time."""
+
     def importable(self) -> dict[str, Any]:
         """The stand-ins for what a user may have imported from `cuda` by name."""
         own = {name: _ThreadsOwn(self, name) for name in ("threadIdx", "blockIdx")}

@@ -14,7 +14,7 @@ wmma_store, mma_store = (ms.Store(ms.float16, fragment=tile.acc()) for tile in (
 
 
 def small_matrix(array):
-    wmma_store(array[:4, :4], (0, 0), wmma_load(array[:4, :4], (0, 0)) + 1)
+    wmma_store(array[:4], (0, 0), wmma_load(array[:4], (0, 0)) + 1)
 
 
 def small_shared_matrix(array):

@@ -283,7 +283,7 @@ ON_GPU = types.SimpleNamespace(__cuda_array_interface__={})
         ((lambda: GLOBAL_ON_DEVICE[0], 1, 1), TraceError, "device array as a global"),
         ((lambda x: x.sum(), 1, 1, X), AttributeError, r"cannot follow an array's \.sum"),
         ((lambda x: x[::2].ravel(), 1, 1, X), TraceError, "ravel would copy"),
-        ((lambda: cuda.nanosleep(1), 1, 1), AttributeError, r"no cuda\.nanosleep"),
+        ((lambda: cuda.activemask(), 1, 1), AttributeError, r"no cuda\.activemask"),
         ((lambda: cuda.syncwarp(0xFF), 1, 32), TraceError, "mask is 0xff"),
         ((lambda: cuda.laneid and cuda.syncwarp(), 1, 32), ValueError, "Thread 0 left"),
     ],
@@ -301,3 +301,13 @@ def test_other_refusals(monkeypatch):
     monkeypatch.setattr(tracing.recorder, "MAX_ACCESSES", 10)
     with pytest.raises(TraceError, match="over 10 accesses"):
         ms.trace(increment, 1, 32, X)
+
+
+def test_a_sleep_takes_no_time():
+    def kernel(x):
+        cuda.nanosleep(10**9)
+        x[0] = 1
+
+    x = np.zeros(1)
+    ms.trace(kernel, 1, 1, x)
+    assert x[0] == 1

@@ -74,6 +74,18 @@ def pinned(number: Number) -> Number:
     return ptx(f"mov.b{number.scalar.bits} {{out}}, {{0}};", number, result=number.scalar, lanes=1)
 
 
+def kept(number: Number) -> Number:
+    """The same int64, which the assembler holds in registers rather than work it out again."""
+    if not isinstance(number, Value):
+        return number
+    own_lane = (
+        "{{ .reg .b32 all, lane; activemask.b32 all; mov.u32 lane, %laneid; "
+        "shfl.sync.idx.b32 {out}, {0}, lane, 31, all; }}"
+    )
+    words = number.view(uint32)
+    return concat([ptx(own_lane, words[k], lanes=1, pure=True) for k in (0, 1)]).view(number.scalar)
+
+
 def _by_index(steps: Iterable[tuple[int, str]], *operands: Value, lanes: int) -> Value:
     """Each step runs with the predicate `here` saying whether the first operand is its number."""
     body = " ".join(f"setp.eq.u32 here, {{0}}, {number}; {text};" for number, text in steps)
