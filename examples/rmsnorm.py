@@ -24,7 +24,8 @@ def rmsnorm_kernel(is_ragged, is_long, threads, turns):
     # a block that takes `turns` of those loads their weights, which are misaligned, only once.
     align_bytes = (128 if threads >= 96 else 32) if is_ragged else 2
     period, step = align_bytes // 2, threads * LANES
-    bounds = {"launch_bounds": (threads, 1024 // threads)}
+    resident = 768 if is_ragged and threads <= 256 else 1024  # threads, at 80 or 64 registers each
+    bounds = {"launch_bounds": (threads, resident // threads)}
 
     @cuda.jit(**{} if "simulator" in cuda.jit.__module__ else bounds)
     def kernel(x, weight, epsilon, out):

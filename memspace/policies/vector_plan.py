@@ -13,6 +13,7 @@ from ..vector.emit.checks import Rule
 from ..vector.emit.flow import when
 from ..vector.emit.funnel import shift_down
 from ..vector.emit.memory import Pointer, Route, load, store
+from ..vector.emit.ptx import pinned
 from ..vector.emit.values import (
     Number,
     Value,
@@ -210,15 +211,16 @@ class VectorPlan(Plan):
 
     def _open_window(self, site: Site, skew: Number, *rules: Rule) -> tuple[Window, Number]:
         """An edge call's lanes, and whether it has any to touch and has passed its checks."""
+        index = pinned(site.index)  # or a loop around the call would keep this path's numbers
         low, high = (
-            convert(clamp(bound - site.index, 0, self.access_size), int32)
+            convert(clamp(bound - index, 0, self.access_size), int32)
             for bound in (site.begin, site.end)
         )
         whole_items = whole_items_rule(site.row, self.scalar)
         whole_items = whole_items._replace(holds=either(low >= high, whole_items.holds))
         valid = self.caller.check(*axis_rules(site.array, site.leading), *rules, whole_items)
         route, shift = replace(self.route, edge=True), convert(skew, int32)
-        lanes = self.access_size, site.index - skew, low + shift, high + shift
+        lanes = self.access_size, index - skew, low + shift, high + shift
         window = Window(site.row, self.scalar, self.packing, route, *lanes)
         # A lone scalar that has missed the fast path is outside the array, or an error.
         is_lone = self.access_size == 1 and self.nbytes == self._unit_bytes
