@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import subprocess
-import sys
 import types
 from collections.abc import Callable
 from functools import cache, partial
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from example_modules import load_example
 from harness import GIB, gigabytes_per_second
 
 ROOT = Path(__file__).parents[1]
@@ -60,14 +60,8 @@ def bound(cuda: Any, launcher: Callable[..., object], *args: Any) -> Callable[[]
     return partial(launcher, *(converted(a) if torch.is_tensor(a) else a for a in args))
 
 
-@cache
 def example(cuda: Any, name: str) -> types.ModuleType:
-    """An example's module, with its one import of `cuda` changed to this compiler's."""
-    path, module = ROOT / "examples" / f"{name}.py", types.ModuleType(name)
-    import_line = f"from {cuda.__name__.removesuffix('.cuda')} import cuda"
-    source = path.read_text().replace("from numba import cuda", import_line)
-    exec(compile(source, path, "exec"), vars(sys.modules.setdefault(name, module)))
-    return sys.modules[name]
+    return load_example(name, cuda.__name__.removesuffix(".cuda"))
 
 
 @cache

@@ -2,18 +2,16 @@
 
 import importlib
 import inspect
-import sys
 import types
 from functools import cache
-from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
 
 import memspace as ms
+from benchmarks.example_modules import load_example
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 GUARD_BYTES = 256
 
 
@@ -120,20 +118,14 @@ class Cuda:
     def launch(self, kernel, grid, block, *args):
         self.start(self.jit(kernel), grid, block, *args)
 
-    @cache  # noqa: B019
     def example(self, name):
-        """An example's module, with its one import of `cuda` changed to this target's."""
-        path = EXAMPLES / f"{name}.py"
-        source = path.read_text().replace("from numba import cuda", self.import_line)
-        module = sys.modules[f"{name}_{self.name}"] = types.ModuleType(f"{name}_{self.name}")
-        exec(compile(source, path, "exec"), vars(module))
-        return module
+        return load_example(name, self.package, self.name)
 
 
 class Simulator(Cuda):
     name = "simulator"
     refusal = ms.UsageError
-    import_line = "from numba import cuda"
+    package = "numba"
 
     @property
     def cuda(self):
@@ -153,7 +145,6 @@ class Gpu(Cuda):
 
     def __init__(self, name, package):
         self.name, self.package = name, package
-        self.import_line = f"from {package} import cuda"
 
     @property
     def cuda(self):

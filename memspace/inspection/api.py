@@ -67,7 +67,8 @@ def inspect(
                 used, limit = (int(number, 16) for number in excess.groups())
                 raise InspectionError(
                     f"{function.__name__} declares {used} bytes of shared memory, but {target} "
-                    f'allows {limit}. A launch on Hopper allows more: inspect with arch="sm_90a".'
+                    f"allows {limit}. A launch on Hopper allows more from CUDA 13 on: "
+                    'inspect with arch="sm_90a".'
                 ) from None
             raise
     findings = read_binary(binary, function.__name__, target, compiler)

@@ -8,9 +8,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from reference import array_of, codes_of, holder, random_array
-from targets import EXAMPLES
 
 import memspace as ms
+from benchmarks.example_modules import EXAMPLES
 
 BF16 = ml_dtypes.bfloat16
 

@@ -76,7 +76,8 @@ def test_hopper_alone_uses_wgmma(compiler, case, arch):
 
 def test_without_checks_the_products_overlap(compiler):
     example = compiler.example("gemm")
-    kernel, _ = example.gemm_kernel(ms.float16, example.HOPPER[ms.float16], checked=False)
+    tiling = example.Tiling((64, 64), (16, 64), 128, 128, stages=2)
+    kernel, _ = example.gemm_kernel(ms.float16, tiling, checked=False)
     signature = "float16[:, ::1], float16[:, ::1], float16[::1], float16[:, ::1], int64"
     sass = ms.inspect(kernel, signature, "sm_90a").sass
     assert sass.count("HGMMA") == 4 * sass.count("WARPGROUP.DEPBAR") > 0
