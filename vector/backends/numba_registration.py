@@ -16,7 +16,9 @@ from wrapt import register_post_import_hook
 
 from ..scalars import Scalar, float16, uint32
 from .binding import Binding, Callee, Held, Refused, call
-from .llvmlite_builder import Llvmlite, Njit, NumbaCuda, machine_type
+from .llvmlite_builder import Llvmlite, machine_type
+from .njit_builder import Njit
+from .numba_cuda_builder import NumbaCuda
 from .operators import OPERATORS, apply_operator
 
 
