@@ -12,7 +12,7 @@ from ..vector.emit.builder import builder, cpu, gpu, on_gpu, require, run_with
 from ..vector.emit.checks import Rule
 from ..vector.emit.flow import when
 from ..vector.emit.memory import Pointer, Route
-from ..vector.emit.ptx import ptx
+from ..vector.emit.ptx import ptx, special_register
 from ..vector.emit.records import Record, RecordType
 from ..vector.emit.threads import WARP_THREADS, block_threads, sync_block, thread_index
 from ..vector.emit.values import Number, Value, as_value, convert, in_range
@@ -31,10 +31,6 @@ from .tensor_simulation import SimulatedCells
 _UNUSED, _LIVE, _FREED = range(3)
 _ONLY_ONCE = "a block allocates once: take all the columns that it needs, and reuse them."
 _NOT_FREED = "the function that allocated it has returned: call free() first, in every thread."
-
-
-def _special_register(name: str) -> Value:
-    return ptx(f"mov.u32 {{out}}, %{name};", lanes=1)
 
 
 class TensorAllocation(Record):
@@ -92,7 +88,7 @@ class TensorAllocation(Record):
         if on_gpu():
             issues = valid & (thread_index() == 0)
             if self.type.cta_group == 2:  # one thread shifts both blocks' memory
-                issues &= (_special_register("cluster_ctarank") & 1) == 0
+                issues &= (special_register("cluster_ctarank") & 1) == 0
             when(issues, lambda: self._shift(column))
         else:
             SimulatedCells.of(self.type.columns).shift_down(column)
@@ -201,7 +197,7 @@ class TensorMemory(RecordType):
         allocation = TensorAllocation(self, self._function_words(caller))
         caller.check(Rule(allocation.status == _UNUSED, ValueError, _ONLY_ONCE), at_once=True)
         if self.cta_group == 2:
-            blocks = _special_register("cluster_nctarank")
+            blocks = special_register("cluster_nctarank")
             sentence = (
                 "the cluster has {} blocks, but cta_group=2 needs pairs: launch clusters of 2."
             )

@@ -69,7 +69,6 @@ class Module:
     functions: dict[str, Function] = field(default_factory=dict)
     variables: set[str] = field(default_factory=set)
     shared_bytes: dict[str, int] = field(default_factory=dict)  # of each shared array of bytes
-    has_lines: bool = False
 
     def reached_from(self, name: str) -> list[Function]:
         """A function and all that it may call."""
@@ -193,7 +192,6 @@ class _Parser:
         here, caller = numbers[:3], numbers[3:]
         callers = self.stacks.get(caller, (caller,)) if caller else ()
         self.frames = self.stacks[here] = (here, *callers[:32])
-        self.module.has_lines = True
 
     def _instruction(self, token: re.Match[str], rows: range) -> None:
         if self.function is None or not self.scopes:

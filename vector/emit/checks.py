@@ -19,7 +19,7 @@ from ..scalars import int32, int64, uint32
 from .builder import cpu, gpu, on_gpu, run_with
 from .flow import when
 from .memory import Pointer, load, store
-from .ptx import instruction, ptx
+from .ptx import instruction, ptx, special_register
 from .values import Number, Value, as_value, concat, convert, negate, select
 
 _PLACE = " (block %u,%u,%u, thread %u,%u,%u)\n"
@@ -164,8 +164,7 @@ def _report(sentence: Pointer, received: Number) -> None:
     record = Pointer(gpu().global_memory("memspace_fault", bytes(64)))
     turn = ptx(f"atom.exch.b32 {{out}}, [{{0}}+48], 1; {CHECK}\n", record.address, lanes=1)
     ptx("exit;", where=turn != 0)
-    registers = [f"%{name}.{axis}" for name in ("ctaid", "tid") for axis in "xyz"]
-    place = [ptx(f"mov.u32 {{out}}, {register};", lanes=1) for register in registers]
+    place = [special_register(f"{name}.{axis}") for name in ("ctaid", "tid") for axis in "xyz"]
     arguments = concat([as_value(received, int64).view(uint32), *place])
     for k in (0, 1):
         text = f"st.v4.b32 [{{0}}+{16 * k}], {{{{{{1}}}}}}; {CHECK}\n"

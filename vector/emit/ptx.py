@@ -67,6 +67,10 @@ def instruction(name: str, result: Scalar, *operands: Number) -> Value:
     return concat([ptx(text, *lane(k), result=result, lanes=1, pure=True) for k in range(lanes)])
 
 
+def special_register(name: str) -> Value:
+    return ptx(f"mov.u32 {{out}}, %{name};", lanes=1)
+
+
 def pinned(number: Number) -> Number:
     """The same integer, but LLVM cannot compute what follows from it any earlier."""
     if not isinstance(number, Value) or not on_gpu():
