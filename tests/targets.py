@@ -2,6 +2,8 @@
 
 import importlib
 import inspect
+import subprocess
+import sys
 import types
 from functools import cache
 
@@ -165,6 +167,16 @@ class Gpu(Cuda):
         for host, device, skipped in mirrors.values():
             if host.flags.writeable:
                 host[:] = device.copy_to_host()[skipped:-1]
+
+    def assert_launch_fails(self, script, case, complaint):
+        """In a process of its own, since it ruins the context. It says why once, and where."""
+        if self.compile_only:
+            pytest.skip("there is no GPU to fail on")
+        command = [sys.executable, script, self.package, case]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+        assert done.stdout.count(complaint) == 1, done.stdout + done.stderr
+        assert f"{script.name}:" in done.stdout, done.stdout
+        assert "the launch failed, having written 0" in done.stdout, done.stdout
 
     def _mirror(self, array, mirrors):
         """A device array with the same alignment, strides and surroundings."""

@@ -1,8 +1,6 @@
 """Each mistake, at the moment at which it is found: building, compiling or running."""
 
 import pickle
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -219,9 +217,4 @@ def test_unchecked_policies_move_the_same_values():
     ],
 )
 def test_a_launch_fails_and_says_why_once(gpu, case, complaint):
-    if gpu.compile_only:
-        pytest.skip("there is no GPU to fail on")
-    command = [sys.executable, Path(__file__).with_name("failing_launches.py"), gpu.package, case]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
-    assert done.stdout.count(complaint) == 1, done.stdout + done.stderr
-    assert "the launch failed, having written 0" in done.stdout
+    gpu.assert_launch_fails(Path(__file__).with_name("failing_launches.py"), case, complaint)

@@ -3,7 +3,6 @@
 import copy
 import gc
 import pickle
-import subprocess
 import sys
 from pathlib import Path
 
@@ -224,11 +223,4 @@ def test_prange_workers_are_not_silent(copy_all):
     ],
 )
 def test_a_launch_fails_and_says_why_once(gpu, case, complaint):
-    if gpu.compile_only:
-        pytest.skip("there is no GPU to fail on")
-    script = Path(__file__).with_name("failing_launches.py")
-    command = [sys.executable, script, gpu.package, case]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
-    assert done.stdout.count(complaint) == 1, done.stdout + done.stderr
-    assert "failing_launches.py:" in done.stdout
-    assert "the launch failed, having written 0" in done.stdout
+    gpu.assert_launch_fails(Path(__file__).with_name("failing_launches.py"), case, complaint)
