@@ -234,6 +234,27 @@ def test_map_of_ufuncs(target):
     np.testing.assert_allclose(out, [math.exp(-2), 2.5, -8], rtol=1e-6)
 
 
+def test_map_of_functions_with_optional_arguments(cpu):
+    vector_type = ms.Vector(ms.float32, 2)
+
+    @cpu.device
+    def weighted(x, *others):
+        return x + 10 * others[0] + 100 * others[1]
+
+    @cpu.device
+    def scaled(x, factor=3):
+        return x * factor
+
+    def body(i, source, out):
+        v = vector_type(source[0], source[1])
+        out[0], out[1] = v.map(max, 0.5)[1], v.map(min, -v, 1)[0]
+        out[2], out[3] = v.map(weighted, -v, 4)[1], v.map(scaled)[0]
+
+    out = np.zeros(4, np.float32)
+    cpu.run(body, 1, np.float32([6.25, -2]), out)
+    assert out.tolist() == [0.5, -6.25, 418, 18.75]
+
+
 @pytest.mark.parametrize("name", ["exp", "expm1", "sqrt"])
 def test_a_mapped_ufunc_compiles_as_its_math_function(compiler, name):
     load = ms.Load(ms.float32, 2)

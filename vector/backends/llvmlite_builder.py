@@ -151,12 +151,18 @@ class Llvmlite(Builder):
         return False
 
     def call_function(self, callee: Any, handle: Handle, signature: Any, operands: Any) -> Handle:
-        cast = [
-            self.context.cast(self.code, operand, given, wanted)
-            for (given, operand), wanted in zip(operands, signature.args, strict=False)
-        ]
-        omitted = [self.context.get_constant_null(t) for t in signature.args[len(cast) :]]
-        return self.context.get_function(callee, signature)(self.code, cast + omitted)
+        left = iter(operands)
+
+        def argument(wanted: Any) -> Handle:
+            if type(wanted).__name__.startswith("StarArg"):  # each compiler has its own classes
+                return self.make_tuple(wanted, [argument(item) for item in wanted])
+            given, operand = next(left, (None, None))
+            if given is None:  # a default, whose value is in its type
+                return self.context.get_constant_null(wanted)
+            return self.context.cast(self.code, operand, given, wanted)
+
+        arguments = [argument(wanted) for wanted in signature.args]
+        return self.context.get_function(callee, signature)(self.code, arguments)
 
     def make_tuple(self, tuple_type: Any, handles: Sequence[Handle]) -> Handle:
         return self.context.make_tuple(self.code, tuple_type, handles)
