@@ -65,6 +65,9 @@ PYTHON_HABITS = {
     "math.exp(f32)": "A function of single numbers got a Vector(float32, 4): apply it to each lane",
     "(math.trunc(f16),)": "A function of single numbers got a Vector(float16, 4)",
     "(math.atan2(1.0, f32),)": "as in v.map(math.exp)",
+    "1 / (1 + math.exp(-f32))": "A function of single numbers got a Vector(float32, 4)",
+    "(f32 + f16) * 2": "+ got vectors of float32 x 4 and float16 x 4",
+    "(abs(i8 / i8).sum(),)": "/ got lanes of int8",
     "f32 ** 2": "** got a Vector(float32, 4), but takes single numbers: multiply, as in v * v",
     "2 ** i8": "** got a Vector(int8, 4)",
 }
@@ -74,6 +77,17 @@ BUILT_INSIDE = {
     "Store(ms.int64, checked=False)": "Store(...) is called in compiled code",
     "ms.Vector(ms.int8, 4).fill(1)": "Vector(...) is called in compiled code",
 }
+# Plain Python and NumPy refuse these in their own words, or iterate over the lanes.
+FOREIGN_FUNCTIONS = {
+    "max(f32, 0)": "max is not defined for a Vector(float32, 4) and 0: use v.max() or ms.maximum",
+    "(min(i8),)": "min is not defined for a Vector(int8, 4): use v.min()",
+    "(sum(f32),)": "use v.sum()",
+    "np.where(bits, f32, 0)": "use ms.where(mask, v, w)",
+    "f32 @ f32": "use ms.dot(v, w)",
+    "np.exp(f32 * 2) + 1": "exp is not defined for a Vector(float32, 4): use v.map(np.exp)",
+    "np.minimum(0, f16)": "use ms.minimum(v, w)",
+}
+WHEN_COMPILED = BUILT_INSIDE | FOREIGN_FUNCTIONS
 
 
 def body_of(text):
@@ -98,18 +112,27 @@ def test_refused_when_compiling(target, text):
     assert REFUSALS[text] in first_line(refusal.value)
 
 
-@pytest.mark.parametrize("text", [*PYTHON_HABITS, *BUILT_INSIDE])
+@pytest.mark.parametrize("text", [*PYTHON_HABITS, *WHEN_COMPILED])
 def test_refused_by_each_cuda_compiler(compiler, text):
     with pytest.raises(compiler.refusal) as refusal:
         ms.inspect(compiler.jit(body_of(text)), "int64, int64[::1]")
-    assert (PYTHON_HABITS | BUILT_INSIDE)[text] in first_line(refusal.value)
+    assert (PYTHON_HABITS | WHEN_COMPILED)[text] in first_line(refusal.value)
 
 
-@pytest.mark.parametrize("text", BUILT_INSIDE)
-def test_njit_builds_nothing(text):
+@pytest.mark.parametrize("text", WHEN_COMPILED)
+def test_refused_by_njit(text):
     with pytest.raises(numba.TypingError) as refusal:
         numba.njit(body_of(text))(0, np.zeros(2, np.int64))
-    assert BUILT_INSIDE[text] in first_line(refusal.value)
+    assert WHEN_COMPILED[text] in first_line(refusal.value)
+
+
+def test_the_refused_functions_still_take_arrays():
+    def softmax_and_more(x):
+        powers = np.exp(x - np.max(x))
+        return np.where(x > 0, powers / np.sum(powers), np.clip(x, -1, max(x[0], x[1], sum(x))))
+
+    x = np.array([0.5, -3, 2.25, -0.25])
+    np.testing.assert_allclose(numba.njit(softmax_and_more)(x), softmax_and_more(x))
 
 
 @pytest.mark.parametrize("text", ["f32.map(np.cbrt)", "f32.map(np.trunc)", "i8.map(np.power, i8)"])

@@ -14,15 +14,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
-from numba.core.typeconv import Conversion
-
 from ..emit.builder import Handle, run_with
 from ..errors import PolicyError, UsageError
 from ..operation import Operation
 from ..scalars import int64
 from ..static import Static, StaticClass, as_static
 from .dry_run import DryRun
-from .operators import OPERATORS, apply_operator
+from .operators import OPERATORS, TYPED_FUNCTIONS, apply_operator
 from .passing import Passing
 from .stack import rename_typed_attribute
 
@@ -63,20 +61,6 @@ class Held(Wrapper):
     """Its content is a `RecordType`."""
 
     holds_record = True
-
-
-class Refused(Wrapper):
-    """What a refused operator gives, so that our sentence is not buried in a list of overloads.
-
-    It is raised by the next operation that meets it, or else when it is lowered.
-    """
-
-    def unify(self, typing_context: Any, other: Any) -> Any:
-        return self
-
-    def can_convert_to(self, typing_context: Any, other: Any) -> Any:
-        """It passes for a number, so that Numba's own operations let it reach the lowering."""
-        return Conversion.safe if str(other) in ("int64", "float32") else Conversion.unsafe
 
 
 class Callee(Wrapper):
@@ -133,7 +117,17 @@ class Binding(Passing):
                 return binding.attribute_type(owner, name)
 
         def overload(self: Any, args: tuple[Any, ...], kws: Any) -> Any:
-            return binding.operator_signature(self.context, self.key, args)
+            try:
+                return binding.operator_signature(self.context, self.key, args)
+            except binding.typing_error(self.context) as refusal:
+                self.refusal = refusal
+                return binding.templates.signature(binding.types.none, *args)
+
+        def lowering_key(self: Any, signature: Any) -> Any:
+            """Numba asks once an overload has won. A refusal raised sooner is buried in a list."""
+            if self.refusal:
+                raise self.refusal
+            return self.key
 
         def slicing(self: Any, args: tuple[Any, ...], kws: Any) -> Any:
             if isinstance(args[1], slice):
@@ -143,15 +137,16 @@ class Binding(Passing):
         def template(base: type, **members: Any) -> type:
             return type("MemspaceTemplate", (base,), {"__module__": __name__, **members})
 
-        for owner in (self.callee, self.record, self.refused):
+        for owner in (self.callee, self.record):
             base = self.templates.AttributeTemplate
             registry.register_attr(template(base, key=owner, generic_resolve=attribute))
         base = self.templates.AbstractTemplate
         registry.register(template(base, key="static_getitem", generic=slicing))
-        for function in OPERATORS:
-            overloads = template(
-                base, key=staticmethod(function), generic=overload, prefer_literal=True
-            )
+        base = template(
+            base, generic=overload, get_impl_key=lowering_key, refusal=None, prefer_literal=True
+        )
+        for function in TYPED_FUNCTIONS:
+            overloads = template(base, key=staticmethod(function))
             registry.register_global(function, self.types.Function(overloads))
 
     def operator_operands(self, function: Callable[..., Any]) -> list[tuple[Any, ...]]:
@@ -165,20 +160,14 @@ class Binding(Passing):
         return [(record, record), *((record, x) for x in others), *((x, record) for x in others)]
 
     def operator_signature(self, context: Any, function: Any, args: tuple[Any, ...]) -> Any:
-        if not any(isinstance(operand, self.record | self.refused) for operand in args):
+        owners = args[:1] if function in (operator.getitem, operator.setitem) else args
+        if not any(isinstance(operand, self.record) for operand in owners):
             return None
-        indexes = function in (operator.getitem, operator.setitem)
-        if indexes and not isinstance(args[0], self.record | self.refused):
-            return None
-        try:
+        with self.errors(context):
             result = self.result_type(context, partial(apply_operator, function), args)
-        except (UsageError, PolicyError) as refusal:
-            result = self.refused(str(refusal))
         return self.templates.signature(result, *args)
 
     def attribute_type(self, owner: Any, name: str) -> Any:
-        if isinstance(owner, self.refused):
-            raise UsageError(owner.content)
         name = "view" if name == _VIEW_ALIAS else name
         if name.startswith("_") or isinstance(owner.content, tuple):
             return None

@@ -16,7 +16,7 @@ from numba_cuda_mlir.numba_cuda.core.errors import TypingError
 from numba_cuda_mlir.numba_cuda.typing import templates
 
 from ..scalars import uint8, uint32
-from .binding import Binding, Callee, Held, Refused, call
+from .binding import Binding, Callee, Held, call
 from .mlir_builder import Mlir, machine_type
 from .operators import OPERATORS, apply_operator
 from .stack import calling_objects
@@ -28,10 +28,6 @@ class CalleeType(Callee, types.Function):
 
 
 class RecordType(Held, types.Type):
-    pass
-
-
-class RefusedType(Refused, types.Type):
     pass
 
 
@@ -64,7 +60,6 @@ BINDING = _MlirBinding(
     lambda context, scalar: getattr(types, scalar.dtype.name),
     CalleeType,
     RecordType,
-    RefusedType,
     templates,
     lambda context: TypingError,
 )
@@ -137,7 +132,7 @@ def _register_operator(function: Any) -> None:
         extending.lower_builtin(function, *pattern)(lower)
 
 
-for _type in (CalleeType, RecordType, RefusedType):
+for _type in (CalleeType, RecordType):
     models.mlir_data_manager.register(_type, _model)
     extending.lowering_registry.lower_getattr_generic(_type)(_lower_attribute)
 for _function in OPERATORS:

@@ -15,7 +15,7 @@ from numba.core.typing.typeof import typeof_impl
 from wrapt import register_post_import_hook
 
 from ..scalars import Scalar, float16, uint32
-from .binding import Binding, Callee, Held, Refused, call
+from .binding import Binding, Callee, Held, call
 from .llvmlite_builder import Llvmlite, machine_type
 from .njit_builder import Njit
 from .numba_cuda_builder import NumbaCuda
@@ -27,10 +27,6 @@ class CalleeType(Callee, types.Callable, types.Dummy):
 
 
 class RecordType(Held, types.Type):
-    pass
-
-
-class RefusedType(Refused, types.Dummy):
     pass
 
 
@@ -54,9 +50,7 @@ def _array_dtype(context: Any, scalar: Scalar) -> Any:
     return getattr(types, (scalar.code if scalar.is_narrow_float else scalar.dtype).name)
 
 
-BINDING = Binding(
-    types, _array_dtype, CalleeType, RecordType, RefusedType, templates, _typing_error
-)
+BINDING = Binding(types, _array_dtype, CalleeType, RecordType, templates, _typing_error)
 CalleeType.binding = BINDING
 BINDING.register_typing(templates.builtin_registry)
 BINDING.register_constants(typeof_impl)
@@ -106,7 +100,7 @@ def _register_operator(function: Any, key: Any, *patterns: tuple[Any, ...]) -> N
         imputils.lower_builtin(key, *pattern)(lower)
 
 
-for _type in (CalleeType, RecordType, RefusedType):
+for _type in (CalleeType, RecordType):
     default_manager.register(_type, _model)
     imputils.lower_getattr_generic(_type)(_lower_attribute)
 for _function in OPERATORS:

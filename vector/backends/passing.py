@@ -93,7 +93,6 @@ class Passing:
     array_dtype: Callable[[Any, Scalar], Any]  # by typing context
     callee: type[Any]
     record: type[Any]
-    refused: type[Any]
 
     def type_of(self, result: Any, context: Any = None) -> Any:
         types = self.types
@@ -115,8 +114,6 @@ class Passing:
     def enter(self, adapter: Adapter, numba_type: Any, handle: Handle) -> Any:
         """A compiler's value as an emitter takes it."""
         types = self.types
-        if isinstance(numba_type, self.refused):
-            raise UsageError(numba_type.content)
         if isinstance(numba_type, self.record):
             words = numba_type.content.register_words(on_gpu())
             if words is None:
