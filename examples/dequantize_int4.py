@@ -20,4 +20,8 @@ def dequantize_kernel(packed, scales, out):
 
 def dequantize(packed, scales, out):
     """`out[i] = codes[i] * scales[i // 128]`, where `packed` is `ms.pack(codes, ms.int4)`."""
-    dequantize_kernel[-(-len(out) // store.tile_size), THREADS](packed, scales, out)
+    count = len(out)
+    if len(packed) * packed.dtype.itemsize * 2 < count or len(scales) * GROUP < count:
+        raise ValueError(f"The codes and scales are too few for {count} values.")
+    if count:
+        dequantize_kernel[-(-count // store.tile_size), THREADS](packed, scales, out)

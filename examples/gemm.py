@@ -38,6 +38,8 @@ def gemm_kernel(scalar, tiling, checked=True):
     depth, step = (nbytes * 8 // scalar.bits for nbytes in (tiling.depth_bytes, tiling.step_bytes))
     warps_across = columns // warp_columns
     threads, ahead = 32 * warps_across * rows // warp_rows, tiling.stages - 1
+    if rows % warp_rows or columns % warp_columns or depth % step or threads & threads - 1:
+        raise ValueError(f"{tiling} needs a power of two of whole warps, and whole steps.")
     copies = [
         ms.TileCopy(
             scalar, shape, threads, ms.swizzled(shape, scalar), tiling.method, checked=checked
@@ -86,11 +88,17 @@ def gemm_kernel(scalar, tiling, checked=True):
 
 def gemm(a, b, bias, out, scalar, tiling=SMALL, checked=True):
     """A launch to call. `a` is [m, k] and `b` [n, k]; the rest are float16, or else int32."""
+    row_bytes, b_row_bytes = (x.shape[1] * x.dtype.itemsize for x in (a, b))
+    if row_bytes != b_row_bytes or out.shape != (len(a), len(b)) or bias.shape != (len(b),):
+        shapes = ", ".join(str(tuple(x.shape)) for x in (a, b, bias, out))
+        raise ValueError(f"The shapes are {shapes}, but must be [m, k], [n, k], [n] and [m, n].")
+    if 0 in out.shape:
+        return lambda: None
     kernel, (copy_a, copy_b) = gemm_kernel(scalar, tiling, checked)
     down, across = (
         -(-extent // size) for extent, size in zip(out.shape, tiling.block, strict=True)
     )
     launch = kernel[(across * ROWS_TOGETHER, -(-down // ROWS_TOGETHER)), copy_a.threads]
-    steps = -(-a.shape[1] * a.dtype.itemsize // tiling.depth_bytes)
+    steps = -(-row_bytes // tiling.depth_bytes)
     a, b = copy_a.prepare(a), copy_b.prepare(b)
     return lambda: launch(a, b, bias, out, steps)

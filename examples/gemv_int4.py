@@ -79,4 +79,5 @@ def gemv(codes, groups, x, y):
     n, k = len(y), len(x)
     if not k or k % GROUP or codes.shape != (n, k // 2) or groups.shape != (n, k // GROUP * 2):
         raise ValueError(f"The codes and groups do not describe {n} rows of {k} weights.")
-    gemv_kernel[-(-len(y) // ROWS), THREADS](codes, groups, x, y)
+    if n:
+        gemv_kernel[-(-n // ROWS), THREADS](codes, groups, x, y)

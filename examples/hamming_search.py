@@ -9,6 +9,7 @@ QUERIES, CODES, DEPTH, THREADS = 32, 64, 512, 64  # a block's; each of two warps
 TILES_PER_BLOCK = 64
 INDEX_BITS = 12  # of a code within its block's TILES_PER_BLOCK * CODES
 FAR = 2**31 - 1
+MAX_ROW_BYTES = 64_000  # so that a distance and an index share an int32
 
 copies = [
     ms.TileCopy(ms.bin1, (rows, DEPTH), THREADS, ms.swizzled((rows, DEPTH), ms.bin1))
@@ -62,7 +63,14 @@ def search_kernel(queries, codes, nearest):
 
 
 def search(queries, codes):
-    """The index of each query's nearest code, and its distance. A row is up to 64,000 uint8."""
+    """The index of each query's nearest code, and its distance, for up to 2 million queries."""
+    width = codes.shape[1]
+    if queries.dtype.itemsize * codes.dtype.itemsize != 1 or queries.shape[1] != width:
+        raise ValueError("The queries and the codes must be rows of equally many bytes.")
+    if not len(codes) or not 0 < width <= MAX_ROW_BYTES:
+        raise ValueError(f"A search needs at least one code, of 1 to {MAX_ROW_BYTES:,} bytes.")
+    if not len(queries):
+        return np.empty(0, np.int64), np.empty(0, np.int64)
     nearest = cuda.to_device(np.full(len(queries), 2**63 - 1))
     grid = -(-len(codes) // (TILES_PER_BLOCK * CODES)), -(-len(queries) // QUERIES)
     search_kernel[grid, THREADS](queries, codes, nearest)

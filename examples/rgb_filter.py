@@ -24,10 +24,19 @@ def sepia_kernel(image, out):
     store.masked(out, (row, i), to_bytes(planes.take(INTERLEAVED)))
 
 
+def rows_of(image):
+    """A view. Of any other layout `reshape` makes a copy, or on the GPU a wrong view."""
+    strides = image.stride() if hasattr(image, "stride") else image.strides  # PyTorch's, or not
+    if strides[1:] != (3, 1):
+        raise ValueError(f"The strides are {strides}, but a row's bytes must be adjacent.")
+    return image.reshape(len(image), image.shape[1] * 3)
+
+
 def sepia(image, out):
     """Both are uint8 [height, width, 3]."""
-    height, width, _ = image.shape
-    rows = (height, width * 3)
-    sepia_kernel[(height, -(-width // (PIXELS * THREADS))), THREADS](
-        image.reshape(rows), out.reshape(rows)
-    )
+    height, width, channels = image.shape
+    if channels != 3 or out.shape != image.shape:
+        raise ValueError(f"The image and the result must both be [{height}, {width}, 3].")
+    if height and width:
+        grid = height, -(-width // (PIXELS * THREADS))
+        sepia_kernel[grid, THREADS](rows_of(image), rows_of(out))

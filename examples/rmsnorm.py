@@ -78,7 +78,7 @@ def rmsnorm_kernel(is_ragged, is_long, threads, turns):
 
 
 def rmsnorm(x, weight, out, epsilon=1e-6, threads=None):
-    """`out = x / sqrt(mean(x ** 2) + epsilon) * weight`, along each row."""
+    """`out = x / sqrt(mean(x ** 2) + epsilon) * weight`, along each row. The sum is a float32."""
     if weight.shape != x.shape[1:] or out.shape != x.shape:
         raise ValueError(f"The weight and the result must suit rows of shape {x.shape}.")
     (rows, length), is_ragged = x.shape, x.shape[1] % LANES != 0

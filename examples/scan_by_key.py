@@ -23,6 +23,8 @@ CAN_SLEEP = hasattr(cuda, "nanosleep")  # the simulator cannot, and runs the til
 @cache
 def scan_kernels(key, value, config):
     threads, items, _ = config
+    if threads % 32:
+        raise ValueError(f"A scan needs whole warps, not {threads} threads.")
     load_keys, load_values = ms.BlockLoad(key, *config), ms.BlockLoad(value, *config)
     store, load_key = ms.BlockStore(value, *config), ms.Load(key, 1, "global")
     # A status and its sum travel in one access, so no fence is needed between them.
@@ -109,6 +111,10 @@ def scan_kernels(key, value, config):
 
 def scan_by_key(keys, values, out, states=None, config=None):
     """Keys are integers, and values have 32 or 64 bits. `states` is scratch: two values a tile."""
+    if not keys.shape == values.shape == out.shape:
+        raise ValueError("The keys, the values and the result must be equally long.")
+    if not len(keys):
+        return
     key, value = (ms.Vector(array.dtype, 1).scalar for array in (keys, values))
     sizes = keys.dtype.itemsize, values.dtype.itemsize
     config = config or CONFIGS.get(sizes)

@@ -27,4 +27,9 @@ def laplacian_kernel(grid, out):
 
 
 def laplacian(grid, out):
-    laplacian_kernel[(-(-grid.shape[1] // COLUMNS), -(-grid.shape[0] // ROWS)), THREADS](grid, out)
+    """For up to a million rows. `out` must not overlap the grid, which other blocks still read."""
+    if out.shape != grid.shape or out is grid:
+        raise ValueError(f"The result must be another array of shape {tuple(grid.shape)}.")
+    blocks = -(-grid.shape[1] // COLUMNS), -(-grid.shape[0] // ROWS)
+    if all(blocks):
+        laplacian_kernel[blocks, THREADS](grid, out)

@@ -9,6 +9,7 @@ import memspace as ms
 # By the scalar's bits: the tile's rows and columns. Each fits 48 KiB.
 TILES = {1: (256, 256), 4: (256, 128), 8: (128, 256), 16: (128, 128), 32: (64, 64), 64: (32, 32)}
 MISALIGNED_TILES = TILES | {4: (512, 64), 8: (256, 128), 32: (128, 64)}
+MAX_BANDS = 65_535  # of columns: all that a grid's second axis counts
 
 
 @cache
@@ -21,7 +22,7 @@ def transpose_kernel(scalar, is_aligned, tile, threads):
     # holds its part of the next few rows too.
     row_threads, together = rows // lanes, {8: 4, 16: 2}.get(scalar.bits, 1)
     across = threads // row_threads * together
-    if threads & threads - 1 or not across or columns % across or 32 % row_threads:
+    if threads & threads - 1 or not across or columns % across or rows % lanes or 32 % row_threads:
         raise ValueError(f"{threads} threads cannot share out a tile of {tile} x {scalar}.")
     first, second, third, fourth = (tuple(range(k * lanes, (k + 1) * lanes)) for k in range(4))
     # Where the result's rows are not aligned, a thread writes from the next aligned address on,
@@ -69,8 +70,21 @@ def transpose_kernel(scalar, is_aligned, tile, threads):
 
 def transpose(source, out, scalar, tile=None, threads=256):
     """`out = source.T`. Scalars of less than a byte are packed along the rows of both."""
+
+    def items(array, count):
+        return -(-count * scalar.bits // (8 * array.dtype.itemsize))
+
+    length, width = len(source), len(out)
+    if source.shape[1] != items(source, width) or out.shape[1] != items(out, length):
+        raise ValueError(f"{out.shape} is not the transpose of {source.shape}, in {scalar}.")
+    if not length or not width:
+        return
     is_aligned = out.strides[0] % 16 == 0
     tile = tile or (TILES if is_aligned else MISALIGNED_TILES)[scalar.bits]
     kernel, grid = transpose_kernel(scalar, is_aligned, tile, threads)
-    if len(source) and len(out):
-        kernel[grid(len(source), len(out)), threads](source, out, len(source))
+    if grid(length, width)[1] <= MAX_BANDS:
+        kernel[grid(length, width), threads](source, out, length)
+    else:
+        half = width // 256 * 128  # whole items, and still aligned
+        transpose(source[:, : items(source, half)], out[:half], scalar, tile, threads)
+        transpose(source[:, items(source, half) :], out[half:], scalar, tile, threads)

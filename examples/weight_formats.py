@@ -1,6 +1,7 @@
 """Read 4-bit weights as GPTQ, AWQ, ONNX and ggml store them, and write them as float16.
 
-Each kernel strides over its work, so any launch size gives the whole result.
+Each kernel strides over its work, so any launch size gives the whole result. The kernels rely on
+the shapes in their docstrings: check those where you read the file.
 """
 
 import numpy as np
@@ -38,7 +39,10 @@ load_awq = ms.Load(ms.uint4, LANES, packing="awq")
 
 @cuda.jit
 def awq(qweight, qzeros, scales, out):
-    """int32 qweight[K, N / 8] and qzeros[groups, N / 8]; scales[groups, N]; out[K, N]."""
+    """int32 qweight[K, N / 8] and qzeros[groups, N / 8]; scales[groups, N]; out[K, N].
+
+    The format has no partial group: `groups` divides K.
+    """
     pieces, group_rows = out.shape[1] // LANES, out.shape[0] // scales.shape[0]
     for item in range(cuda.grid(1), out.shape[0] * pieces, cuda.gridsize(1)):
         row, column = item // pieces, item % pieces * LANES
@@ -57,6 +61,7 @@ load_scale = ms.Load(ms.float16, 1)
 def onnx(data, zero_points, scales, block_size, out):
     """DequantizeLinear of int4 along axis 1. `data` and `zero_points` are their tensors' raw bytes.
 
+    `out` is [rows, columns], and `scales` [rows, ceil(columns / block_size)].
     ONNX pads no rows, so a row may start in the middle of a byte: a masked load allows that.
     """
     (rows, columns), row_blocks = out.shape, scales.shape[1]

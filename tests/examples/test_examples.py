@@ -175,6 +175,103 @@ def test_hamming_search(cuda_target):
     assert (indices == every.argmin(axis=1)).all() and (distances == every.min(axis=1)).all()
 
 
+@pytest.mark.parametrize("scalar, tile", [(ms.float32, (8, 32)), (ms.int4, (64, 32))], ids=str)
+def test_a_transpose_wider_than_a_grid(cuda_target, monkeypatch, scalar, tile):
+    example = cuda_target.example("transpose")
+    monkeypatch.setattr(example, "MAX_BANDS", 4 if scalar is ms.float32 else 2)
+    values = np.random.default_rng(0).integers(-8, 8, (3, 261))
+    source, expected = (ms.pack(x, scalar).view(holder(scalar)) for x in (values, values.T))
+    source, out = map(cuda_target.cuda.to_device, (source, np.zeros_like(expected)))
+    example.transpose(source, out, scalar, tile, 32)
+    assert (out.copy_to_host() == expected).all()
+
+
+def u8(*shape):
+    return np.zeros(shape, np.uint8)
+
+
+def f16(*shape):
+    return np.zeros(shape, np.float16)
+
+
+def f32(*shape):
+    return np.zeros(shape, np.float32)
+
+
+def i32(*shape):
+    return np.zeros(shape, np.int32)
+
+
+def small_gemm(module, a=(2, 8), bias=(3,), out=(2, 3), **changes):
+    tiling = module.SMALL._replace(**changes)
+    return module.gemm(f16(*a), f16(3, 8), f16(*bias), f16(*out), ms.float16, tiling)
+
+
+def scan(module, values=4, out=4, threads=64):
+    config = ms.BlockConfig(threads, 2, "vectorize")
+    return module.scan_by_key(i32(4), i32(values), i32(out), config=config)
+
+
+# Masked calls forgive these, so that each would give a plausible, wrong result.
+MISFITS = [
+    ("dequantize_int4", "too few", lambda m: m.dequantize(u8(64), f16(2), f16(129))),
+    ("dequantize_int4", "too few", lambda m: m.dequantize(u8(65), f16(1), f16(129))),
+    ("gemm", "shapes are", lambda m: small_gemm(m, a=(2, 16))),
+    ("gemm", "shapes are", lambda m: small_gemm(m, bias=(1,))),
+    ("gemm", "shapes are", lambda m: small_gemm(m, out=(3, 2))),
+    ("gemm", "whole warps", lambda m: small_gemm(m, block=(96, 64))),
+    ("gemm", "whole warps", lambda m: small_gemm(m, block=(64, 80))),
+    ("gemv_int4", "do not describe", lambda m: m.gemv(u8(2, 64), f16(1, 2), f16(128), f16(2))),
+    ("hamming_search", "equally many", lambda m: m.search(i32(1, 16), i32(2, 16))),
+    ("hamming_search", "equally many", lambda m: m.search(u8(1, 128), u8(2, 64))),
+    ("hamming_search", "at least one", lambda m: m.search(u8(1, 64), u8(0, 64))),
+    ("hamming_search", "64,000", lambda m: m.search(u8(1, 65536), u8(1, 65536))),
+    ("quantize_rows", "a scale each", lambda m: m.quantize(f16(2, 9), ms.int4, u8(2, 5), f32(1))),
+    ("quantize_rows", "5 bytes", lambda m: m.quantize(f16(2, 9), ms.int4, u8(2, 4), f32(2))),
+    ("rgb_filter", "must both be", lambda m: m.sepia(u8(2, 5, 3), u8(5, 2, 3))),
+    ("rgb_filter", "adjacent", lambda m: m.sepia(u8(2, 5, 3), u8(2, 5, 4)[..., :3])),
+    ("rgb_filter", "adjacent", lambda m: m.sepia(u8(3, 5, 2).T, u8(2, 5, 3))),
+    ("rmsnorm", "must suit", lambda m: m.rmsnorm(f16(2, 9), f16(8), f16(2, 9))),
+    ("scan_by_key", "equally long", lambda m: scan(m, values=3)),
+    ("scan_by_key", "equally long", lambda m: scan(m, out=8)),
+    ("scan_by_key", "whole warps", lambda m: scan(m, threads=48)),
+    ("stencil", "another array", lambda m: m.laplacian(f32(2, 2), f32(3, 4))),
+    ("stencil", "another array", lambda m: m.laplacian(*[f32(2, 2)] * 2)),
+    ("transpose", "not the transpose", lambda m: m.transpose(u8(3, 5), u8(3, 5), ms.uint8)),
+    ("transpose", "not the transpose", lambda m: m.transpose(u8(3, 5), u8(5, 3), ms.int4)),
+    ("transpose", "share out", lambda m: m.transpose_kernel(ms.float16, True, (20, 64), 64)),
+]
+
+
+@pytest.mark.parametrize("name, sentence, call", MISFITS)
+def test_what_does_not_fit_is_refused(simulator, name, sentence, call):
+    with pytest.raises(ValueError, match=sentence):
+        call(simulator.example(name))
+
+
+EMPTY = {
+    "dequantize_int4": lambda m: m.dequantize(u8(0), f16(0), f16(0)),
+    "gemm": lambda m: small_gemm(m, a=(0, 8), out=(0, 3))(),
+    "gemv_int4": lambda m: m.gemv(u8(0, 64), f16(0, 2), f16(128), f16(0)),
+    "hamming_search": lambda m: m.search(u8(0, 64), u8(1, 64)),
+    "quantize_rows": lambda m: m.quantize(f16(0, 9), ms.int4, u8(0, 5), f32(0)),
+    "rgb_filter": lambda m: m.sepia(u8(2, 0, 3), u8(2, 0, 3)),
+    "rmsnorm": lambda m: m.rmsnorm(f16(0, 9), f16(9), f16(0, 9)),
+    "scan_by_key": lambda m: m.scan_by_key(i32(0), i32(0), i32(0)),
+    "stencil": lambda m: m.laplacian(f32(0, 2), f32(0, 2)),
+    "transpose": lambda m: m.transpose(u8(0, 5), u8(5, 0), ms.uint8),
+}
+
+
+@pytest.mark.parametrize("name", EMPTY)
+def test_no_work_launches_nothing(simulator, monkeypatch, name):
+    """A GPU refuses a grid of no blocks."""
+    launches = []
+    monkeypatch.setattr(type(simulator.cuda.jit(u8)), "__call__", lambda *args: launches.append(1))
+    EMPTY[name](simulator.example(name))
+    assert not launches
+
+
 KERNELS = {
     "dequantize_int4": (lambda m: m.dequantize_kernel, "uint8[::1], float16[::1], float16[::1]"),
     "gemv_int4": (
