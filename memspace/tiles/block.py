@@ -10,7 +10,7 @@ from ..policies.rows import FAR, Caller
 from ..policies.vector_plan import MAX_ACCESS_BYTES, Site
 from ..policies.views import numba_view
 from ..vector.emit import memory
-from ..vector.emit.builder import builder, cpu, on_gpu
+from ..vector.emit.builder import builder
 from ..vector.emit.flow import when
 from ..vector.emit.funnel import shift_down
 from ..vector.emit.threads import WARP_THREADS
@@ -23,7 +23,7 @@ from ..vector.static import Static, one_of, whole_number
 from ..vector.vectors import Vector, VectorValue
 from .layouts import CHUNK_BYTES
 from .staging import Staging
-from .team import MAX_BLOCK_THREADS, check_block, member_index, vector_plan
+from .team import MAX_BLOCK_THREADS, check_agreement, check_block, member_index, vector_plan
 from .tuning_table import BLOCKED_ALGORITHMS, active_table
 
 ALGORITHMS = (*BLOCKED_ALGORITHMS, "striped")
@@ -121,14 +121,13 @@ class _Call:
         *self.leading, first = self.caller.coordinates(array, index)
         self.first, self.end = clamp(first, -FAR, FAR), end
         check_block(self.caller, threads)
+        check_agreement(self.caller, *self.leading, first, end, where)
         self.thread = self.member = member_index(threads)
         self.algorithm = policy.algorithm_on(builder().arch)
         if self.algorithm == "striped" and self.caller.writes and scalar.bits < 8:
             self.algorithm = "striped bytes"
         self.staging: Staging | None = None
         if self.algorithm in ("transpose", "warp_transpose"):
-            if not on_gpu():
-                self._refuse_disagreement()
             self._stage(WARP_THREADS if self.algorithm == "warp_transpose" else threads)
         elif self.algorithm == "striped":
             self.lanes, self.offsets = 1, [self.thread + k * threads for k in range(items)]
@@ -142,16 +141,6 @@ class _Call:
             for checked in (False, policy.checked)
         )
         self.site: Site = self.forgiving.site(array, self.at(0), end, where, span=policy.tile_size)
-
-    def _refuse_disagreement(self) -> None:
-        """In a transpose, threads move each other's items. The simulator compares within warps."""
-        given = (*self.leading, self.first, self.end, self.where)
-        thread = cpu().simulated_thread()
-        if not thread.warp_agrees(given):
-            raise ValueError(
-                f"{self.caller.name}: the threads gave different values of the index, end or "
-                "where, but all must give the same: they describe the block's whole tile."
-            )
 
     def _stage(self, group_threads: int) -> None:
         policy = self.policy

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from functools import cache
+from typing import Any
 
 from ..policies.plan import Request
 from ..policies.rows import Caller
 from ..policies.spaces import MemorySpace
 from ..policies.vector_plan import VectorPlan
+from ..vector.emit.builder import cpu, on_gpu
 from ..vector.emit.checks import Rule
 from ..vector.emit.threads import block_threads, thread_index
 from ..vector.emit.values import Number, convert, lesser
@@ -22,6 +24,15 @@ def check_block(caller: Caller, threads: int) -> None:
     )
     count = block_threads()
     caller.check(Rule(count == threads, ValueError, sentence, count), at_once=True)
+
+
+def check_agreement(caller: Caller, *given: Any) -> None:
+    """Only the simulator compares the threads' arguments: on the GPU that would take a barrier."""
+    if not on_gpu() and not cpu().simulated_thread().block_agrees((caller.name, *given)):
+        raise ValueError(
+            f"{caller.name}: the threads gave different values of the index, end or where, or some "
+            "skipped a call. All must give the same: they describe the block's whole tile."
+        )
 
 
 def member_index(threads: int) -> Number:

@@ -22,7 +22,7 @@ from ..vector.scalars import int64, uint32
 from ..vector.vectors import VectorValue
 from .layouts import floor_divmod
 from .shared_tile import SHARED, SharedTile, TileType
-from .team import vector_plan
+from .team import check_agreement, vector_plan
 
 GLOBAL = Route("global")
 
@@ -86,6 +86,7 @@ class Transfer:
             raise caller.refuse(
                 f"the array has {len(self.index)} axes, but the tile {len(self.shape)}."
             )
+        check_agreement(caller, *self.index)
         outer_axes = len(self.index) - len(self.shape)
         self.outer, self.origin = self.index[:outer_axes], self.index[outer_axes:]
         self.valid = caller.check(*axis_rules(array, self.outer))

@@ -192,11 +192,16 @@ def test_a_tile_with_gaps_is_read_piece_by_piece(cuda_target, shape, stride):
     assert out.tolist() == list(range(48))
 
 
-def test_threads_that_disagree_are_an_error_in_the_simulator(simulator):
-    store = ms.BlockStore(ms.int32, 32, 8, "transpose")
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_threads_that_disagree_are_an_error_in_the_simulator(simulator, algorithm):
+    load, store = (kind(ms.int32, 64, 2, algorithm) for kind in (ms.BlockLoad, ms.BlockStore))
 
-    def kernel(out):
+    def by_thread(out):
         store(out, 0, store.access_type.fill(1), where=cuda.threadIdx.x == 0)
 
-    with pytest.raises(ValueError, match="all must give the same"):
-        simulator.launch(kernel, 1, 32, np.zeros(256, np.int32))
+    def by_warp(out):
+        load(out, cuda.threadIdx.x // 32 * 64)
+
+    for kernel in (by_thread, by_warp):
+        with pytest.raises(ValueError, match="All must give the same"):
+            simulator.launch(kernel, 1, 64, np.zeros(256, np.int32))

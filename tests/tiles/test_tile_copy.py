@@ -355,3 +355,24 @@ def test_a_pipeline_opened_again_waits_for_nothing_that_was_not_fetched(compiler
     rows = np.zeros((4, 32), np.int32)
     text = ms.inspect(compiler.jit(kernel), (copy.prepare(rows), rows), "sm_90a").ptx
     assert text.count("@done bra FINISH") == text.count("mbarrier.arrive") > 0
+
+
+def test_threads_that_disagree_are_an_error_in_the_simulator(simulator):
+    copy = ms.TileCopy(ms.int32, (4, 8), 8)
+    pipeline = ms.Pipeline(copy)
+
+    def own_rows(x):
+        copy.load(x, (cuda.threadIdx.x, 0), copy.tile())
+
+    def own_fetches(x):
+        pipeline.open().fetch(x, (0, cuda.threadIdx.x * 4))
+
+    def some_store(x):
+        tile = copy.tile()
+        if cuda.threadIdx.x < 3:
+            copy.store(x, (0, 0), tile)
+
+    complaints = {own_rows: "give the same", own_fetches: "give the same", some_store: "Only 3 of"}
+    for kernel, complaint in complaints.items():
+        with pytest.raises(ValueError, match=complaint):
+            simulator.launch(kernel, 1, 8, np.zeros((8, 8), np.int32))

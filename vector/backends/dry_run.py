@@ -47,7 +47,7 @@ class DryRun:
             sync_block=_nothing,
             exchange=_nothing,
             once_per_warp=lambda work, agreed: work(),
-            warp_agrees=lambda numbers: True,
+            block_agrees=lambda numbers: True,
             shared_place=_nothing,
             state=None,
         )

@@ -9,11 +9,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from traceback import walk_stack
+from types import FrameType
 from typing import Any
 
 from ..emit.threads import WARP_THREADS
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS_PER_THREAD = 0.005  # or a large block's waiting threads starve its working ones
 _NAP_SECONDS = 0.001
 
 
@@ -78,7 +79,25 @@ class SimulatedThread:
         self._thread.exception = self._thread.exception or (error, None)
 
     def sync_block(self) -> None:
+        arrived = self._in_turn("barriers", set())
+        arrived.add(self.index)
         self._thread.syncthreads()
+        if len(arrived) < self.block_threads:
+            self._raise_earlier_error()
+            raise ValueError(
+                f"Only {len(arrived)} of the block's {self.block_threads} threads made a "
+                "block-wide call, but all must: take it out of the branch, or do not return early."
+            )
+
+    def block_agrees(self, numbers: Sequence[Any]) -> bool:
+        """Whether the first thread to make this call of the block's gave the same."""
+        given = _plain(numbers)
+        return self._in_turn("calls", given) == given
+
+    def _in_turn(self, kind: str, own: Any) -> Any:
+        """What the first thread to get here brought, the nth time that it did."""
+        self.state[kind] += 1
+        return self.of_block(kind, dict).setdefault(self.state[kind], own)
 
     def meet(self, brought: Any, combine: Callable[[dict[int, Any]], Any]) -> Any:
         """Wait for the whole warp. The last to come runs `combine`, and all get its result."""
@@ -93,7 +112,7 @@ class SimulatedThread:
             del self._block["memspace"][key]
             meeting.result = combine(meeting.brought)
             meeting.done.set()
-        while not meeting.done.wait(_POLL_SECONDS):
+        while not meeting.done.wait(_POLL_SECONDS_PER_THREAD * max(self.block_threads, 32)):
             self._refuse_deadlock(meeting, warp)
         return meeting.result
 
@@ -112,26 +131,36 @@ class SimulatedThread:
 
         return self.meet(_plain(agreed), run)
 
-    def warp_agrees(self, numbers: Sequence[Any]) -> bool:
-        return self.meet(_plain(numbers), lambda brought: len(set(brought.values())) == 1)
-
     def exchange(self, handle: Any, source_lane: Any) -> Any:
         brought = self.meet(handle, dict)
         return None if handle is None else brought.get(source_lane.item() % WARP_THREADS, handle)
 
-    def _refuse_deadlock(self, meeting: _Meeting, warp: int) -> None:
+    def _manager_variables(self) -> Any:
+        """The simulator keeps its threads only in variables of the loop that polls them."""
+
+        def find() -> FrameType:
+            frames = (
+                frame for top in sys._current_frames().values() for frame, _ in walk_stack(top)
+            )
+            return next(f for f in frames if f.f_code is self._thread._manager.run.__code__)
+
         if self._thread.abort:
             raise RuntimeError("Another thread of the block failed.")
-        # The simulator keeps its threads only in a variable of the loop that polls them.
-        frames = (frame for top in sys._current_frames().values() for frame, _ in walk_stack(top))
-        polling = next(f for f in frames if f.f_code is self._thread._manager.run.__code__)
-        threads = list(polling.f_locals["threads"])
+        return self.of_block("polling", find).f_locals
+
+    def _raise_earlier_error(self) -> None:
+        """It says more than its consequences do, and the simulator may have missed it."""
+        for thread in list(self._manager_variables()["threads"]):
+            if thread.exception:
+                raise thread.exception[0]
+
+    def _refuse_deadlock(self, meeting: _Meeting, warp: int) -> None:
+        variables = self._manager_variables()
         # While it lets a barrier's threads go, one by one, the others only look stuck.
-        if polling.f_locals.get("livethreads") == polling.f_locals.get("blockedthreads", ()):
+        if variables.get("livethreads") == variables.get("blockedthreads", ()):
             return
-        for error, _ in filter(None, (thread.exception for thread in threads)):
-            raise error  # it says more, and the simulator may have missed it
-        for thread in threads:
+        self._raise_earlier_error()
+        for thread in list(variables["threads"]):
             stuck = thread.syncthreads_blocked or not threading.Thread.is_alive(thread)
             if stuck and thread.thread_id // WARP_THREADS == warp and not meeting.done.is_set():
                 raise ValueError(
