@@ -267,6 +267,8 @@ def _sign_bits(lanes: Lanes) -> Value:
 
 
 def where(mask: Operand, if_true: Operand, if_false: Operand) -> Lanes:
+    if not any(isinstance(choice, Lanes) for choice in (if_true, if_false)):
+        raise UsageError("where got two numbers to choose from, but needs a vector: use V.fill(x).")
     model = shared_type("where", (if_true, if_false))
     if not isinstance(mask, Lanes) or mask.scalar is not bin1 or mask.count != model.count:
         raise UsageError(

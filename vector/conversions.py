@@ -6,6 +6,7 @@ from typing import Any
 
 from .emit.builder import builder, on_gpu
 from .emit.checks import Rule, check
+from .emit.memory import Array
 from .emit.ptx import instruction
 from .emit.values import Number, Value, as_value, constant, greater, lesser, negate, select
 from .errors import UsageError
@@ -132,7 +133,8 @@ def _float_to_float(lanes: Lanes, target: Scalar, rounding: str, saturate: bool)
 def as_number(number: Any, role: str, scalar: Scalar) -> Number:
     """A scalar operand that suits lanes of `scalar`."""
     if not isinstance(number, Value | int | float):
-        raise UsageError(f"{role} is {number!r}, but must be a number.")
+        advice = ": load a vector from it" * isinstance(number, Array)
+        raise UsageError(f"{role} is {number!r}, but must be a number{advice}.")
     if isinstance(number, float):
         number = constant(float64, number)
     if isinstance(number, Value) and number.scalar.is_float and not scalar.is_float:

@@ -94,7 +94,10 @@ class Elementwise(Record):
 def elementwise(function: Callable[..., Lanes], *operands: Any) -> Any:
     records = [operand for operand in operands if isinstance(operand, Elementwise)]
     if not records:
-        raise UsageError(f"A vector is needed, but none is among {operands}.")
+        raise UsageError(
+            f"A vector is needed, but none is among {operands}: on single numbers, use Python's "
+            "own max, min and operators."
+        )
     if len({type(record) for record in records}) > 1:
         raise UsageError(f"{' and '.join(map(repr, records))} cannot be combined lane by lane.")
     return records[0].apply(function, operands)

@@ -122,7 +122,10 @@ def _native(dtype: np.dtype) -> np.dtype | None:
 
 def _axis(ndim: int, axis: Any, function: str) -> int:
     if ndim == 0:
-        raise PolicyError(f"{function} got a single number, but needs an array with an axis.")
+        raise PolicyError(
+            f"{function} got a single value, but needs an array with an axis. For bytes, use "
+            "np.frombuffer."
+        )
     return whole_number("axis", axis, -ndim, ndim - 1) % ndim
 
 

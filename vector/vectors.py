@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -51,7 +51,8 @@ class VectorValue(Elementwise):
         count = self.type.lanes
         if not is_integer(lane):
             raise UsageError(
-                f"A lane number is {lane!r}, but must be an integer or a constant slice."
+                f"A lane number is {lane!r}, but must be an integer or a constant slice. For a "
+                "slice that starts at a run-time lane, use ms.slide."
             )
         sentence = f"Lane {{}} is out of bounds: a {self.type} has lanes 0 to {count - 1}."
         if isinstance(lane, int) and not 0 <= lane < count:
@@ -68,6 +69,9 @@ class VectorValue(Elementwise):
         if isinstance(key, slice):
             return self.take(tuple(range(self.type.lanes)[key]))
         return conversions.read(self.contents.get(self._lane_number(key)))
+
+    def __setitem__(self, key: Any, number: Any) -> NoReturn:
+        raise UsageError(f"A {self.type} cannot be changed: write v = v.replace(lane, number).")
 
     @operation
     def replace(self, lane: Any, number: Any) -> VectorValue:

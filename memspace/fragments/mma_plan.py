@@ -6,7 +6,6 @@ from typing import Any
 
 from ..policies.rows import open_row, whole_items_rule
 from ..policies.spaces import FragmentKind
-from ..vector.conversions import from_number
 from ..vector.emit.builder import on_gpu
 from ..vector.emit.checks import Rule
 from ..vector.emit.flow import when
@@ -70,7 +69,7 @@ class MmaPlan(MatrixPlan):
     def load_masked(self, array: Any, index: Any, fill: Any, end: Any, where: Any) -> FragmentValue:
         fragment = self.access_type
         placement, end, where = self._masked_site(array, index, end, where)
-        lane = from_number(fill, fragment.scalar, f"{self.caller.name}: fill")
+        lane = self.caller.fill(fill, fragment.scalar)
         if not on_gpu():
             return CpuMover(fragment, placement, end, where).load(lane)
         filled = lane.broadcast(fragment.thread_lanes).words

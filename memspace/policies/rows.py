@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from ..vector.conversions import from_number
 from ..vector.emit.builder import on_gpu
 from ..vector.emit.checks import Rule, check
 from ..vector.emit.memory import Array, Pointer
 from ..vector.emit.records import Record
 from ..vector.emit.values import Number, Value, convert, either, greater, in_range, lesser
 from ..vector.errors import UsageError
-from ..vector.scalars import Scalar, boolean, int64, uint64
+from ..vector.lanes import Lanes
+from ..vector.scalars import Scalar, bin1, boolean, int64, uint64
 from ..vector.vectors import is_integer
 
 # No array is this long, and an index clamped to it can be added to without overflow.
@@ -52,12 +54,21 @@ class Caller:
             raise self.refuse(f"where is {where!r}, but must be one condition for the whole call.")
         return where != 0
 
+    def fill(self, number: Any, scalar: Scalar) -> Lanes:
+        """A masked load's `fill`, which stands where other libraries take a mask."""
+        is_condition = isinstance(number, bool) or getattr(number, "scalar", None) is boolean
+        if is_condition and scalar is not bin1:
+            raise self.refuse("fill is a condition, but must be a number: pass a mask as where=.")
+        return from_number(number, scalar, f"{self.name}: fill")
+
     def coordinates(self, array: Any, index: Any) -> tuple[Number, ...]:
         """An index as int64s, once the array is known to suit this operation."""
         if isinstance(array, RowSource):
             array.admit(self)
         else:
             self._admit(array)
+        if isinstance(index, list):
+            raise self.refuse("the index is a list, but must be an integer or a tuple of them.")
         parts = index if isinstance(index, tuple) else (index,)
         if len(parts) != len(array.shape) or not parts:
             raise self.refuse(

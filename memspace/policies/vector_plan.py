@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from ..vector.arch import Needs
-from ..vector.conversions import from_number
 from ..vector.emit.builder import builder, require
 from ..vector.emit.checks import Rule
 from ..vector.emit.flow import when
@@ -240,7 +239,7 @@ class VectorPlan(Plan):
 
     def load_masked(self, array: Any, index: Any, fill: Any, end: Any, where: Any) -> VectorValue:
         site = self.site(array, index, end, where)
-        fill = from_number(fill, self.scalar, f"{self.caller.name}: fill")
+        fill = self.caller.fill(fill, self.scalar)
         filled = fill.broadcast(self.access_size).words
 
         def by_lanes() -> Value:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..vector.arithmetic import arithmetic
 from ..vector.conversions import as_number, read, widen
+from ..vector.elementwise import Elementwise
 from ..vector.emit import memory, threads
 from ..vector.emit.builder import builder, on_gpu
 from ..vector.emit.flow import loop, when
@@ -28,6 +29,10 @@ _PTX_REDUCTIONS = {"+": "add", "minimum": "min", "maximum": "max"}
 def _lanes(operand: Any) -> Lanes:
     if isinstance(operand, VectorValue):
         return operand.contents
+    if isinstance(operand, Elementwise):
+        raise UsageError(
+            f"Threads share numbers and vectors, not {operand!r}: use its own_lanes()."
+        )
     number = as_number(operand, "What the threads share", float64)
     return Lanes.of(number if isinstance(number, Value) else as_value(number, int64))
 

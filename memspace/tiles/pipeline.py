@@ -171,7 +171,9 @@ class Pipeline(Static):
 
     def __init__(self, *copies: TileCopy, stages: int = 2) -> None:
         if not copies or not all(isinstance(copy, TileCopy) for copy in copies):
-            raise PolicyError(f"Pipeline got {copies}, but takes one TileCopy or more.")
+            raise PolicyError(
+                f"Pipeline got {copies}, but takes one TileCopy or more, and then stages= by name."
+            )
         if len(counts := {copy.threads for copy in copies}) > 1:
             raise PolicyError(
                 f"Pipeline got copies for {sorted(counts)} threads, but one block runs all."

@@ -40,3 +40,31 @@ def test_a_divergent_call_is_an_error_in_the_simulator(simulator):
 
     with pytest.raises(ValueError, match="all the threads of a warp"):
         simulator.launch(kernel, 1, 4, np.zeros(1))
+
+
+def test_a_warp_that_returns_early_is_an_error_in_the_simulator(simulator):
+    def kernel(out):
+        if cuda.threadIdx.x < 32:
+            out[0] = ms.block_sum(1)
+
+    with pytest.raises(ValueError, match="Only 32 of the block's 33 threads"):
+        simulator.launch(kernel, 1, 33, np.zeros(1))
+
+
+def test_the_first_failure_is_the_one_reported(simulator):
+    def kernel(out):
+        out[cuda.threadIdx.x] = 1
+        out[0] = ms.block_sum(1)
+
+    with pytest.raises(IndexError):
+        simulator.launch(kernel, 1, 33, np.zeros(32))
+
+
+def test_a_fragment_is_not_shared(simulator):
+    sums = ms.Load(ms.float32, fragment=ms.Mma(ms.float16, (16, 8, 16)).acc()).access_type
+
+    def kernel(out):
+        out[0] = ms.warp_max(sums.fill(0))
+
+    with pytest.raises(ms.UsageError, match="use its own_lanes"):
+        simulator.launch(kernel, 1, 32, np.zeros(1))

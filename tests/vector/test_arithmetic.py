@@ -234,6 +234,19 @@ def test_map_of_ufuncs(target):
     np.testing.assert_allclose(out, [math.exp(-2), 2.5, -8], rtol=1e-6)
 
 
+def test_map_beyond_a_function_s_domain(cpu):
+    vector_type = ms.Vector(ms.float32, 2)
+
+    def body(i, source, out):
+        v = vector_type(source[0], source[1])
+        out[0], out[1] = (v * -1000).map(math.exp)[0], v.map(math.log)[1]
+        out[2], out[3] = v.map(math.sqrt)[0], v.map(math.pow, 0.5)[0]
+
+    out = np.zeros(4, np.float32)
+    cpu.run(body, 1, np.float32([-1, 0]), out)
+    np.testing.assert_array_equal(out, [np.inf, -np.inf, np.nan, np.nan])
+
+
 def test_map_of_functions_with_optional_arguments(cpu):
     vector_type = ms.Vector(ms.float32, 2)
 

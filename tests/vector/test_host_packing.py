@@ -246,7 +246,7 @@ def test_values_that_would_be_lost(value, scalar):
 @pytest.mark.parametrize(
     "call, sentence",
     [
-        (lambda: ms.pack(3, ms.int4), "pack got a single number"),
+        (lambda: ms.pack(3, ms.int4), "pack got a single value"),
         (lambda: ms.pack(["a"], ms.int4), "but takes integers or floats"),
         (lambda: ms.pack([2**63 + 1, 1], ms.uint64), "a list that NumPy rounds to floats"),
         (lambda: ms.pack([1j], ms.int4), "pack got an array of complex128"),

@@ -35,11 +35,11 @@ REFUSALS = {
     "f32 & f32": "& got lanes of float32: view them as integers",
     "~f16": "~ got lanes of float16",
     "f8 >> 1": ">> got lanes of float8_e4m3fn",
-    "f32 + out": "The operand of + is",
+    "f32 + out": "The operand of + is an array of int64, but must be a number: load a vector",
     "ms.minimum(1, 2)": "A vector is needed",
     "ms.where(i8, f32, f32)": "where needs a mask of bin1 x 4",
     "ms.where(f32x2 > 0, f32, 0)": "where needs a mask of bin1 x 4",
-    "ms.where(bits, 1, 0)": "where needs a vector among its",
+    "ms.where(bits, 1, 0)": "where got two numbers to choose from, but needs a vector: use V.fill",
     "f32[4]": "Lane 4 is out of bounds: a Vector(float32, 4) has lanes 0 to 3",
     "f32[-1]": "Lane -1 is out of bounds",
     "ms.slide(f32, f32, 4)": "Lane 4 is out of bounds",
@@ -124,6 +124,16 @@ def test_refused_by_njit(text):
     with pytest.raises(numba.TypingError) as refusal:
         numba.njit(body_of(text))(0, np.zeros(2, np.int64))
     assert WHEN_COMPILED[text] in first_line(refusal.value)
+
+
+def test_a_lane_cannot_be_assigned(cpu):
+    vector_type = VECTORS["f32"]
+
+    def body(i):
+        vector_type.fill(1)[0] = 2
+
+    with pytest.raises(cpu.refusal, match=r"v = v\.replace"):
+        cpu.run(body, 1)
 
 
 def test_the_refused_functions_still_take_arrays():

@@ -277,7 +277,15 @@ def _outside(function: Callable[..., Any]) -> Callable[..., Any]:
             np.int64(number) if isinstance(number, np.integer) and number.itemsize < 8 else number
         )
 
-    return lambda *args: _enter(run_with(None, partial(function, *map(widened, _leave(args)))))
+    def call(*numbers: Any) -> Any:
+        try:
+            return function(*numbers)
+        except (OverflowError, ValueError):  # compiled, `math` gives an infinity or NaN
+            if getattr(function, "__module__", "") != "math" or function.__name__ not in vars(np):
+                raise
+            return getattr(np, function.__name__)(*numbers)
+
+    return lambda *args: _enter(run_with(None, partial(call, *map(widened, _leave(args)))))
 
 
 def _leave(result: Any) -> Any:

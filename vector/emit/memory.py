@@ -88,7 +88,7 @@ class Pointer:
         return hidden + self.constant_bytes
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Array:
     """An array argument. Its extents are int64s, or Python ints where they are known."""
 
@@ -98,6 +98,9 @@ class Array:
     data: Pointer
     shape: tuple[Number, ...]
     stride_bytes: tuple[Number, ...]
+
+    def __repr__(self) -> str:
+        return f"an array of {self.dtype_name}"
 
 
 @dataclass(frozen=True, eq=False)
