@@ -121,9 +121,10 @@ class Recode(Static):
         return self._at_widest(run, _COLUMN_CHUNK_BYTES, every_group)
 
     def _skew(self, start: _Place, run: _Axis, width: int) -> Number:
-        """How early a long run's chunks start, so that no store straddles cache lines."""
-        target = start.packed if self.is_packing else start.values
-        stride = run.packed_stride if self.is_packing else run.values_stride
+        """How early a long run's chunks start, so that the larger array's keep to cache lines."""
+        are_values_larger = self.plain.bits >= self.scalar.bits
+        target = start.values if are_values_larger else start.packed
+        stride = run.values_stride if are_values_larger else run.packed_stride
         if width * stride < _LINE_BYTES:
             return 0
         is_long = run.extent >= _ALIGNED_CHUNKS * width

@@ -66,8 +66,8 @@ class Lanes:
         bits, codes = self.scalar.bits, self.codes.padded(max(WORD_BITS // self.scalar.bits, 1))
         if bits == 1:
             return (codes != 0).view(uint32)
-        if bits == 4 and builder().simd:
-            pairs = codes.view(uint16)  # SIMD narrows lanes far faster than it picks bytes
+        if bits == 4 and builder().simd and not builder().permutes_bytes:
+            pairs = codes.view(uint16)  # most SIMD narrows lanes faster than it picks bytes
             codes = (pairs | pairs >> 4).to(uint8)
         elif bits == 4:
             codes = codes[::2] | codes[1::2] << 4

@@ -19,6 +19,7 @@ class DryRun:
 
     arch = None
     simd = True
+    permutes_bytes = False
     has_float16 = True
     takes_any_alignment = True
 

@@ -30,8 +30,10 @@ class Njit(Llvmlite, CpuBuilder):
 
     def __init__(self, context: Any, code: ir.IRBuilder) -> None:
         super().__init__(context, code)
+        features = context.codegen().magic_tuple()[2]
+        self.permutes_bytes = "+avx512vbmi" in features
         # Without F16C, LLVM calls a library function for `half` that Numba does not link.
-        self.has_float16 = "+f16c" in context.codegen().magic_tuple()[2]
+        self.has_float16 = "+f16c" in features
         self._owners: dict[int, Handle] = {}  # by the id of a pointer into their memory
         self._allocations: list[Handle] = []
 

@@ -29,6 +29,7 @@ class Builder(Protocol):
     """What every target can do."""
 
     arch: Arch | None = None  # None on the CPU
+    permutes_bytes: bool = False  # whether one SIMD instruction picks any bytes of two registers
     simd: bool = True  # whether lanes are computed together; the GPU takes them one by one
     has_float16: bool = False  # whether `cast` takes float16
     takes_any_alignment: bool = False  # the interpreter does not, so that it moves as the GPU does
