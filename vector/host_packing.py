@@ -44,7 +44,7 @@ class _Recoder:
         items = (getattr(types, f"uint{array.itemsize * 8}") for array in (values, packed))
         arrays = tuple(types.Array(item, values.ndim, "A") for item in items)
         # The loop keeps no array, so it need count no references.
-        self.compiled = njit(arrays, nogil=True, _nrt=False)(lambda x, y: recode(x, y))
+        self.compiled = njit(arrays, _nrt=False)(lambda x, y: recode(x, y))
         # The axes and the items' sizes never change, and no more matters: skip the dispatch.
         self.run = self.compiled.get_overload(arrays)
         return self.run(values, packed)

@@ -10,6 +10,7 @@ from functools import partial, reduce
 from typing import Any
 
 from .conversions import convert, read
+from .emit.builder import cpu
 from .emit.flow import for_each, when
 from .emit.memory import Array, Pointer, Route, load, store
 from .emit.values import Number, Value, as_value, clamp, concat, constant, greater, lesser, select
@@ -24,6 +25,7 @@ _CHUNK_BYTES = 256  # of the wider scalar
 _COLUMN_CHUNK_BYTES = 512  # a group's rows share it
 _LINE_BYTES = 64
 _ALIGNED_CHUNKS = 4  # the fewest that repay the extra one that aligns them
+_LONG_CALL_LANES = 1 << 16  # for fewer, letting other threads run costs as much as the work
 _WHOLE = Route(max_bytes=1 << 12)
 _NARROW_WIDTHS = (32, 8, 2, 1)  # in groups, for rows shorter than a chunk
 
@@ -88,7 +90,11 @@ class Recode(Static):
             is_dense = _is_dense(values) & _is_dense(packed)
             return when(is_dense, recode, constant(boolean, True))
 
-        return when(math.prod(values.shape) > 0, recode_if_dense, constant(boolean, False))
+        count = math.prod(values.shape)
+        return cpu().without_gil(
+            as_value(count >= _LONG_CALL_LANES, boolean).handle,
+            lambda: when(count > 0, recode_if_dense, constant(boolean, False)),
+        )
 
     def _along_rows(self, start: _Place, rows: list[_Axis], along: _Axis, item: Scalar) -> Value:
         lanes, count = self.group_lanes, along.extent

@@ -2,6 +2,7 @@
 
 import math
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -288,3 +289,14 @@ def test_aligned_empty(shape, dtype, held_shape, held_dtype):
         assert (array.shape, array.dtype.name) == (held_shape, held_dtype)
         assert array.flags.c_contiguous and array.flags.writeable
         assert array.ctypes.data % align == 0 or not array.size
+
+
+def test_threads_pack_long_and_short_arrays_at_once():
+    def round_trip(seed):
+        values = np.random.default_rng(seed).integers(-8, 8, 1 << 14 + seed % 8, np.int8)
+        packed = ms.pack(values, ms.int4)
+        assert (packed.view(np.int8) == values[::2] & 15 | values[1::2] << 4).all()
+        assert (ms.unpack(packed, ms.int4, len(values)) == values).all()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(round_trip, range(32)))

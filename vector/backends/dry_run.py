@@ -39,6 +39,9 @@ class DryRun:
     def for_each(self, count: None, body: Callable[[None], Any]) -> Any:
         return body(None)
 
+    def without_gil(self, condition: None, body: Callable[[], Any]) -> Any:
+        return body()
+
     def simulated_thread(self) -> Any:
         unknown = Value.of(int32, None)
         return SimpleNamespace(

@@ -181,6 +181,9 @@ class Interpreter(CpuBuilder):
         self._loop_depth -= 1
         return [np.bitwise_or.reduce(x) if x.ndim == steps.ndim else x for x in results]
 
+    def without_gil(self, condition: Handle, body: Callable[[], Any]) -> Any:
+        return body()
+
     def fail(self, error: type[Exception], sentence: str, received: Sequence[Handle]) -> None:
         raise error(sentence.format(*(handle.item() for handle in received)))
 

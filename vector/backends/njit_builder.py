@@ -70,6 +70,14 @@ class Njit(Llvmlite, CpuBuilder):
         code.position_at_end(done)
         return merged
 
+    def without_gil(self, condition: Handle, body: Callable[[], Any]) -> Any:
+        python = self.context.get_python_api(self.code)
+        (state,) = self.when(condition, lambda: [python.save_thread()], [python.voidptr(None)])
+        result = body()
+        with self.code.if_then(condition):
+            python.restore_thread(state)
+        return result
+
     def compare_and_swap(self, pointer: Handle, expected: Handle, new: Handle) -> Handle:
         cell = self.code.bitcast(pointer, new.type.as_pointer())
         return self.code.extract_value(self.code.cmpxchg(cell, expected, new, "monotonic"), 0)

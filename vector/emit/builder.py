@@ -86,6 +86,9 @@ class CpuBuilder(Builder, Protocol):
     def fail(self, error: type[Exception], sentence: str, received: Sequence[Handle]) -> None:
         """Raise, with int64s formatted into the sentence."""
 
+    def without_gil(self, condition: Handle, body: Callable[[], Any]) -> Any:
+        """`body()`, which cannot fail. If the condition holds, other threads run meanwhile."""
+
     def compare_and_swap(self, pointer: Handle, expected: Handle, new: Handle) -> Handle:
         """Atomically store `new` if memory holds `expected`. Gives what it held."""
 
