@@ -32,6 +32,7 @@ class Installation:
             env={**os.environ, **variables},
             capture_output=True,
             text=True,
+            timeout=100,
         )
         assert result.returncode == 0, result.stdout + result.stderr
         return json.loads(result.stdout)
@@ -50,6 +51,7 @@ def test_njit(installed):
     first = run(*everything)
     assert len(first) == 6 and not any(first.values())
     assert run(*everything) == dict.fromkeys(first, True)
+    assert run("prange") == {"parallel": True}  # with nothing else loaded to help it raise
 
     in_another_file = run("globals", "passed", CHOSEN_SIZE="2")
     assert [name for name, hit in in_another_file.items() if hit] == ["by_global", "by_callee"]

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from copy import copy
+from functools import partial
 from typing import Any
 
+from llvmlite.ir import Function, FunctionType, IRBuilder
 from numba.core import cgutils, ir, rewrites, types
 from numba.extending import intrinsic
 
@@ -38,14 +41,36 @@ class BadAccess(_Fault, ValueError):
     pass
 
 
+def _boxing_function(context: Any, module: Any, fields: Any, numba_types: None) -> Any:
+    """It frees a record of int64s, and gives them as a tuple.
+
+    Numba's own needs an environment that a cached `prange` body lacks, and deadlocks without it.
+    """
+    name, pointer = f"memspace_box_{len(fields)}", cgutils.voidptr_t
+    if name in module.globals:
+        return module.globals[name]
+    function = Function(module, FunctionType(pointer, [pointer]), name)
+    function.linkage, code = "internal", IRBuilder(function.append_basic_block())
+    python = context.get_python_api(code)
+    record = code.load(code.bitcast(function.args[0], fields.as_pointer()))
+    numbers = [python.long_from_longlong(number) for number in cgutils.unpack_tuple(code, record)]
+    context.nrt.free(code, function.args[0])
+    result = python.tuple_pack(numbers)
+    for number in numbers:
+        python.decref(number)
+    code.ret(result)
+    return function
+
+
 def raise_fault(
     context: Any, code: Any, error: type[Exception], sentence: str, received: Sequence[Handle]
 ) -> None:
     fault = OutOfBounds if error is IndexError else BadAccess
     if not received:
         return context.call_conv.return_user_exc(code, fault, (sentence,))
-    argument_types = (None, *[types.int64] * len(received))
-    context.call_conv.return_dynamic_user_exc(code, fault, (sentence, *received), argument_types)
+    convention = copy(context.call_conv)
+    convention.emit_unwrap_dynamic_exception_fn = partial(_boxing_function, context)
+    convention.return_dynamic_user_exc(code, fault, (sentence, *received), None)
     # Numba marks only a constant exception's store. Without the mark it cannot tell that this path
     # raises, so it counts references to every array on each call, and leaks them here.
     stores = [x for x in code.block.instructions if x.opname == "store"]
