@@ -49,8 +49,8 @@ class Command:
     add_arguments: Callable[[argparse.ArgumentParser], None] | None = None
 
 
-def add_output_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--arch", help=f"such as sm_75, sm_100a or cpu (default: {DEFAULT_ARCH})")
+def add_output_arguments(parser: argparse.ArgumentParser, arches: str) -> None:
+    parser.add_argument("--arch", help=f"such as {arches} (default: {DEFAULT_ARCH})")
     parser.add_argument("--compiler", choices=GPU_COMPILERS, help="for a function not yet jitted")
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--show", choices=LISTINGS, help="print this code, not the report")
@@ -70,7 +70,7 @@ def render(report: Report, options: argparse.Namespace) -> str:
 def add_inspect_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", help="file.py:kernel, file.ptx or file.ptx:kernel")
     parser.add_argument("signature", nargs="?", help='such as "float16[::1], int64"; not for PTX')
-    add_output_arguments(parser)
+    add_output_arguments(parser, "sm_75, sm_100a or cpu")
     check = parser.add_argument_group("checking widths")
     check.add_argument(
         "--require-width", type=int, metavar="BYTES", help="exit with 1 if an access has another"
@@ -148,7 +148,7 @@ def add_explain_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--store", action="store_true", help="a Store, not a Load")
     parser.add_argument("--masked", action="store_true", help="the masked call, not the exact one")
     parser.add_argument("--cache", action="append", help="a cache hint such as nc; may be repeated")
-    add_output_arguments(parser)
+    add_output_arguments(parser, "sm_75 or sm_100a")
 
 
 def run_explain(options: argparse.Namespace) -> int:

@@ -27,6 +27,7 @@ __all__ = [
 __tracebackhide__ = True  # pytest shows the user's line, not ours
 
 MAX_LISTED = 20
+PTX_TYPE = re.compile(r"^[uf](\d+)$")  # not the signed ones, whose loads extend the sign
 
 
 def assert_access_width(
@@ -52,7 +53,7 @@ def assert_access_width(
             raise ValueError(f"{name}={value!r} is none of {', '.join(choices)} or None.")
     report = _report(kernel, signature, arch)
     main = [access for access in report.accesses if not access.edge]
-    chosen = [a for a in main if a.nbytes and op in (None, a.op) and array in (None, a.array)]
+    chosen = [a for a in main if a.nbytes and op in (None, a.op) and array in (None, *a.candidates)]
     # The CPU has one memory space.
     certain = [a for a in chosen if space in (None, a.space) or report.arch == "cpu"]
     possible = [a for a in chosen if a.space == "generic" and _may_be_in(space, a)]
@@ -172,6 +173,8 @@ def _level(report: Report, opcode: str) -> list[Instruction]:
 def _matches(opcode: str, instruction: Instruction) -> bool:
     name, *modifiers = opcode.split(".")
     found_name, *found = instruction.opcode.split(".")
+    if name in ("ld", "st"):  # which of .b32, .u32 and .f32 is written is the compiler's whim
+        modifiers, found = ([PTX_TYPE.sub(r"b\1", m) for m in each] for each in (modifiers, found))
     # "shared" also matches "shared::cta".
     return name == found_name and set(modifiers) <= {*found, *(m.split("::")[0] for m in found)}
 

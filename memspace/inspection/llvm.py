@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from .origins import spread
+from .origins import spread, traced
 from .records import Access, Instruction, Location
 from .sources import users_location
 
@@ -77,12 +77,9 @@ def read_llvm(
                 for op, address, nbytes, kind in _movements(row[2], ATTACHMENTS.sub("", row[3])):
                     roots = origins.get(address, set())
                     if bool(roots) == on_cpu:
-                        arrays = {names.get(root) for root in roots}
-                        array = arrays.pop() if len(arrays) == 1 else None
                         space = "global" if on_cpu else "generic"
-                        accesses.append(
-                            Access(op, space, nbytes, kind, shown, array, file, line, edge)
-                        )
+                        access = Access(op, space, nbytes, kind, shown, None, file, line, edge)
+                        accesses.append(traced(access, {names.get(root) for root in roots}))
     return accesses, instructions
 
 

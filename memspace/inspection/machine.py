@@ -9,7 +9,7 @@ from ..vector.arch import Arch
 from .cubin import Cubin
 from .disagreements import llvm_against_ptx, ptx_against_sass
 from .llvm import read_llvm
-from .origins import Origins
+from .origins import Origins, traced
 from .ptx import Module, Statement, parse_ptx
 from .ptx_memory import address_operand, ptx_movement
 from .purposes import find_purposes
@@ -118,20 +118,19 @@ def _module_sources(module: Module, binary: Binary, reached: list[str]) -> list[
         for position, statement in enumerate(function.statements):
             access = None
             if moved := ptx_movement(statement):
-                parameter = None
-                if origins and moved.space in ("global", "generic"):
-                    parameter = origins.parameter(address_operand(statement, moved))
                 access = Access(
                     moved.op,
                     moved.space,
                     moved.nbytes,
                     moved.kind,
                     statement.text,
-                    parameter.name if parameter else None,
+                    None,
                     *_split(statement.location),
                     edge=statement.edge,
                     purpose=purposes.get(position),
                 )
+                if origins and moved.space in ("global", "generic"):
+                    access = traced(access, origins.of(address_operand(statement, moved)))
             sources.append(Source(statement, access, []))
     return sources
 
@@ -143,7 +142,8 @@ def _choose_source(row: list[Source], moved: Movement | None) -> Source | None:
         return row[0] if row else None
     chosen = min(fitting, key=lambda source: len(source.became))
     if chosen.access and len({s.access and s.access.array for s in fitting}) > 1:
-        return replace(chosen, access=replace(chosen.access, array=None))
+        names = {name for s in fitting if s.access for name in s.access.candidates}
+        return replace(chosen, access=traced(chosen.access, {None, *names}))
     return chosen
 
 
@@ -166,12 +166,13 @@ def _machine_access(
         access = replace(
             access,
             kind="matrix" if ptx.kind == "matrix" else moved.kind,
-            array=ptx.array if moved.space in ("global", "generic") else None,
             edge=ptx.edge,
             ptx=ptx.instruction,
             ptx_nbytes=ptx.nbytes,
             purpose=ptx.purpose,
         )
+        if moved.space in ("global", "generic"):
+            access = replace(access, array=ptx.array, candidates=ptx.candidates)
         source.became.append(access)
     elif moved.space == "local":
         access = replace(access, kind="spill")

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from .ptx import IDENTIFIER, Function, Module, Statement
-from .records import Parameter
+from .records import Access, Parameter
 
 # The operands through which a pointer reaches an instruction's result. Whatever is multiplied or
 # shifted is an index.
@@ -74,12 +75,18 @@ class Origins:
         self.certain = certain | variables
         self.origins = spread([*self.parameters, *variables, LOADED], pointer_users(kernel))
 
-    def parameter(self, address: str) -> Parameter | None:
+    def of(self, address: str) -> set[str | None]:
+        """The parameters' names, and None if it may come from elsewhere."""
         base = IDENTIFIER.search(address)
         origins = self.origins.get(base[0], set()) if base else set()
-        origins = origins & self.certain or origins
-        found = {self.parameters.get(origin) for origin in origins}
-        return found.pop() if len(found) == 1 else None
+        found = map(self.parameters.get, origins & self.certain or origins)
+        return {parameter.name if parameter else None for parameter in found}
+
+
+def traced(access: Access, names: set[str | None]) -> Access:
+    """The access, given the parameters that its address may come from."""
+    array = next(iter(names)) if len(names) == 1 else None
+    return replace(access, array=array, candidates=tuple(sorted(filter(None, names))))
 
 
 def _pointer_sources(statement: Statement) -> list[str]:

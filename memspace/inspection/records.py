@@ -45,6 +45,7 @@ class Access:
     ptx: str | None = None  # for machine code, the PTX instruction that it came from
     ptx_nbytes: int | None = None
     purpose: str | None = None  # "operand a", "operand b" or "reduction"
+    candidates: tuple[str, ...] = ()  # every parameter that it may reach; `array` is a sure one
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,10 @@ import numba
 import pytest
 from inspection.samples import SPILLING, WIDE_COPY, cuda_of, each_compiler, ptx_kernel
 
+import memspace as ms
 from memspace import testing
 from memspace.inspection import inspect_ptx
+from memspace.inspection.api import GPU_COMPILERS
 from memspace.vector.markers import EDGE
 
 pytest.importorskip("cuda.bindings.nvjitlink")
@@ -53,6 +55,8 @@ def test_all_pass_on_a_wide_copy_with_or_without_an_edge_path(reports, name):
         ("spilling", "max_registers", (23,), "at most 23 registers, but it uses 24.*R21"),
         ("wide", "instruction", ("LDG.64",), r"nearest are.*LDG\.E\.128"),
         ("masked", "instruction", ("LD",), "It has: .*LDG"),
+        ("wide", "no_instruction", ("ld.v4.u32",), r"ld\.global\.nc\.v4\.b32"),
+        ("mixed", "no_instruction", ("st.b8",), r"st\.u8"),
         ("wide", "no_instruction", ("STG",), r"found 1.*STG\.E\.128"),
         ("wide", "no_instruction", ("ld.global",), r"ld\.global\.nc\.v4\.b32"),
     ],
@@ -99,3 +103,22 @@ def test_on_the_cpu():
         testing.assert_no_local_memory(report)
     with pytest.raises(ValueError, match="name an LLVM instruction"):
         testing.assert_no_instruction(report, None, "LDG")
+
+
+load = ms.Load(ms.float32, 4, "global")
+
+
+def from_either(w, x, y, z, n):
+    chosen = x if n > 0 else y
+    z[0] = (load(w, 0) + load(x, 0) + chosen[n + 9]).sum()
+
+
+@pytest.mark.parametrize(
+    "compiler, arch", [*((name, "sm_90") for name in GPU_COMPILERS), (None, "cpu")]
+)
+def test_an_access_that_may_be_of_an_array_counts(compiler, arch):
+    report = ms.inspect(from_either, "float32[::1], " * 4 + "int64", arch, compiler=compiler)
+    assert ("x", "y") in [access.candidates for access in report.accesses]
+    testing.assert_access_width(report, None, 16, array="w")
+    with pytest.raises(AssertionError, match="these move 4"):
+        testing.assert_access_width(report, None, 16, array="x")

@@ -113,7 +113,7 @@ def read_everything(text):
         origins = Origins(module, function, None)
         for statement in function.statements:
             if moved := ptx_movement(statement):
-                found.append((moved, origins.parameter(address_operand(statement, moved))))
+                found.append((moved, origins.of(address_operand(statement, moved))))
     return found
 
 

@@ -58,7 +58,8 @@ def test_html_keeps_source_as_text(report):
 def test_json(report):
     loaded = json.loads(report.to_json())
     assert loaded["registers"] == report.registers
-    assert loaded["accesses"] == [vars(access) for access in report.accesses]
+    expected = [vars(a) | {"candidates": list(a.candidates)} for a in report.accesses]
+    assert loaded["accesses"] == expected
 
 
 def test_advice_names_the_cause_and_the_policy(report):
