@@ -69,7 +69,10 @@ def _packer(
 ) -> tuple[_Recoder, np.dtype | None]:
     scalar, plain = as_scalar(scalar), uint8 if dtype == np.bool_ else SCALARS.get(dtype.name)
     if plain is None:
-        raise PolicyError(f"pack got an array of {dtype}, but takes integers or floats.")
+        raise PolicyError(
+            f"pack got an array of {dtype}, but takes integers or floats of a scalar type that "
+            "memspace has: use astype."
+        )
     cast_to = _native(dtype)
     if plain.bits < 8:  # ml_dtypes keeps one in each byte
         plain, cast_to = plain.lane, plain.lane.dtype
@@ -164,11 +167,17 @@ def _pack_again(rows: np.ndarray, recoder: _Recoder, packed: np.ndarray) -> np.n
     )
 
 
-def _were_rounded(values: Any, array: np.ndarray) -> bool:
-    """NumPy makes float64 of such a list as `[2**63 + 1, 1]`."""
-    if not isinstance(values, list | tuple) or array.dtype != np.float64:
-        return False
-    return bool((np.array(values, object) != array)[~np.isnan(array)].any())
+def _refuse_misread(given: Any, array: np.ndarray, function: str, scalar: Scalar) -> None:
+    """What NumPy loses in making an array of something else."""
+    is_list = isinstance(given, list | tuple)
+    if np.ma.is_masked(given):
+        raise PolicyError(f"{function} got masked values: choose what they hold with filled().")
+    if function == "unpack" and is_list and array.dtype == np.int_:
+        raise PolicyError("unpack got a list, whose items have no width: make it a uint8 array.")
+    # NumPy makes float64 of such a list as `[2**63 + 1, 1]`.
+    may_be_rounded = is_list and array.dtype == np.float64 and not scalar.is_float
+    if may_be_rounded and (np.array(given, object) != array)[~np.isnan(array)].any():
+        raise PolicyError(f"pack got a list that NumPy rounds to floats: make it a {scalar} array.")
 
 
 def pack(values: Any, scalar: Any, axis: int = -1, packing: str = "low_first") -> np.ndarray:
@@ -184,9 +193,8 @@ def pack(values: Any, scalar: Any, axis: int = -1, packing: str = "low_first") -
     except TypeError:  # an argument that cannot be hashed
         plan = _plan_packing(rows.dtype, rows.shape, as_scalar(scalar), axis, str(packing))
     recoder, shape, dtype, cast_to = plan
-    if rows is not values and not recoder.recode.scalar.is_float and _were_rounded(values, rows):
-        scalar = recoder.recode.scalar
-        raise PolicyError(f"pack got a list that NumPy rounds to floats: make it a {scalar} array.")
+    if rows is not values:
+        _refuse_misread(values, rows, "pack", recoder.recode.scalar)
     if cast_to is not None:
         rows = rows.astype(cast_to)
     run, packed = recoder.run, empty(shape, dtype)
@@ -208,6 +216,8 @@ def unpack(
     except TypeError:
         plan = _plan_unpacking(rows.dtype, rows.shape, as_scalar(scalar), count, axis, str(packing))
     recoder, shape, dtype, cast_to = plan
+    if rows is not packed:
+        _refuse_misread(packed, rows, "unpack", recoder.recode.scalar)
     if cast_to is not None:
         rows = rows.astype(cast_to)
     run, values = recoder.run, empty(shape, dtype)

@@ -147,7 +147,7 @@ def test_known_bytes():
     assert ms.pack(codes, ms.uint4, packing="awq").view("<u4") == 0x86427531
     assert ms.pack([1, -2, 3], ms.int4).tobytes().hex() == "e103"
     assert ms.pack([-1] * 17, ms.int4).tobytes().hex() == "ff" * 8 + "0f"
-    assert ms.unpack([0xF8], ms.int4, 2).tolist() == [-8, -1]
+    assert ms.unpack(np.uint8([0xF8]), ms.int4, 2).tolist() == [-8, -1]
 
 
 def test_bits_are_numpys():
@@ -247,6 +247,8 @@ def test_values_that_would_be_lost(value, scalar):
 @pytest.mark.parametrize(
     "call, sentence",
     [
+        (lambda: ms.unpack([0xE1, 3], ms.int4, 3), "whose items have no width"),
+        (lambda: ms.pack(np.ma.array([1, 5], mask=[0, 1]), ms.int4), "got masked values"),
         (lambda: ms.pack(3, ms.int4), "pack got a single value"),
         (lambda: ms.pack(["a"], ms.int4), "but takes integers or floats"),
         (lambda: ms.pack([2**63 + 1, 1], ms.uint64), "a list that NumPy rounds to floats"),
