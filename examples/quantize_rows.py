@@ -36,7 +36,7 @@ def quantize_kernel(scalar):
 def quantize(x, scalar, codes, scales):
     """Fills uint8 `codes` and float32 `scales`: a finite `x` is about `codes * scales[:, None]`."""
     rows, row_bytes = len(x), -(-x.shape[1] * scalar.bits // 8)
-    if codes.shape != (rows, row_bytes) or scales.shape != (rows,):
+    if len(codes) != rows or codes.shape[1] < row_bytes or scales.shape != (rows,):
         raise ValueError(f"{rows} rows need a scale each, and {row_bytes} bytes of codes.")
     if rows:
         quantize_kernel(scalar)[rows, THREADS](x, codes, scales)

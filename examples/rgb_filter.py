@@ -24,10 +24,11 @@ def sepia_kernel(image, out):
     store.masked(out, (row, i), to_bytes(planes.take(INTERLEAVED)))
 
 
-def rows_of(image):
-    """A view. Of any other layout `reshape` makes a copy, or on the GPU a wrong view."""
+def rows_of(image, may_copy):
+    """Unless a row's bytes are adjacent, `reshape` makes a copy, or Numba's a wrong view."""
     strides = image.stride() if hasattr(image, "stride") else image.strides  # PyTorch's, or not
-    if strides[1:] != (3, 1):
+    is_adjacent = strides[2] == 1 and (strides[1] == 3 or image.shape[1] == 1)
+    if not is_adjacent and (not may_copy or hasattr(image, "copy_to_host")):
         raise ValueError(f"The strides are {strides}, but a row's bytes must be adjacent.")
     return image.reshape(len(image), image.shape[1] * 3)
 
@@ -39,4 +40,4 @@ def sepia(image, out):
         raise ValueError(f"The image and the result must both be [{height}, {width}, 3].")
     if height and width:
         grid = height, -(-width // (PIXELS * THREADS))
-        sepia_kernel[grid, THREADS](rows_of(image), rows_of(out))
+        sepia_kernel[grid, THREADS](rows_of(image, may_copy=True), rows_of(out, may_copy=False))

@@ -23,7 +23,7 @@ def shared_type(name: str, operands: Sequence[Operand]) -> Lanes:
     """The first vector among the operands, all of which must have its type."""
     vectors = [operand for operand in operands if isinstance(operand, Lanes)]
     if not vectors:
-        raise UsageError(f"{name} needs a vector among its operands.")
+        raise UsageError(f"{name} got only numbers to work on, but needs a vector: use V.fill(x).")
     kinds = list(dict.fromkeys(f"{lanes.scalar} x {lanes.count}" for lanes in vectors))
     if len(kinds) > 1:
         raise UsageError(
@@ -267,8 +267,6 @@ def _sign_bits(lanes: Lanes) -> Value:
 
 
 def where(mask: Operand, if_true: Operand, if_false: Operand) -> Lanes:
-    if not any(isinstance(choice, Lanes) for choice in (if_true, if_false)):
-        raise UsageError("where got two numbers to choose from, but needs a vector: use V.fill(x).")
     model = shared_type("where", (if_true, if_false))
     if not isinstance(mask, Lanes) or mask.scalar is not bin1 or mask.count != model.count:
         raise UsageError(

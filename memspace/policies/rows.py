@@ -58,7 +58,9 @@ class Caller:
         """A masked load's `fill`, which stands where other libraries take a mask."""
         is_condition = isinstance(number, bool) or getattr(number, "scalar", None) is boolean
         if is_condition and scalar is not bin1:
-            raise self.refuse("fill is a condition, but must be a number: pass a mask as where=.")
+            raise self.refuse(
+                "fill is a condition, but must be a number. A masked call takes a mask as where=."
+            )
         return from_number(number, scalar, f"{self.name}: fill")
 
     def coordinates(self, array: Any, index: Any) -> tuple[Number, ...]:

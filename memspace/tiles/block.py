@@ -121,7 +121,6 @@ class _Call:
         *self.leading, first = self.caller.coordinates(array, index)
         self.first, self.end = clamp(first, -FAR, FAR), end
         check_block(self.caller, threads)
-        check_agreement(self.caller, *self.leading, first, end, where)
         self.thread = self.member = member_index(threads)
         self.algorithm = policy.algorithm_on(builder().arch)
         if self.algorithm == "striped" and self.caller.writes and scalar.bits < 8:
@@ -141,6 +140,7 @@ class _Call:
             for checked in (False, policy.checked)
         )
         self.site: Site = self.forgiving.site(array, self.at(0), end, where, span=policy.tile_size)
+        check_agreement(self.caller, *self.leading, first, end, where)
 
     def _stage(self, group_threads: int) -> None:
         policy = self.policy

@@ -16,7 +16,7 @@ class _Thread(BlockThread):
             self._target()
         except BaseException as error:
             error.add_note(f"In thread {self.threadIdx} of block {self.blockIdx}.")
-            self.exception = error
+            self.exception = error, None  # as the simulator keeps it
         self._manager.stopped.put(self)
 
     def syncthreads(self) -> None:
@@ -60,5 +60,5 @@ class Block(BlockManager):
     def _next_stopped(self) -> _Thread:
         thread = self.stopped.get()
         if thread.exception:
-            raise thread.exception
+            raise thread.exception[0]
         return thread

@@ -76,7 +76,8 @@ def test_quantize(cuda_target, scalar):
 
 
 def test_sepia(cuda_target):
-    image, out = random_array((3, 101, 3), np.uint8), np.zeros((3, 101, 3), np.uint8)
+    image = random_array((3, 101, 3), np.uint8)[..., ::-1]  # from BGR
+    out = np.zeros((3, 101, 3), np.uint8)
     cuda_target.example("rgb_filter").sepia(image, out)
     mix = np.float32([[0.393, 0.769, 0.189], [0.349, 0.686, 0.168], [0.272, 0.534, 0.131]])
     r, g, b = np.moveaxis(image[..., None, :] * mix, -1, 0)
@@ -230,7 +231,7 @@ MISFITS = [
     ("quantize_rows", "5 bytes", lambda m: m.quantize(f16(2, 9), ms.int4, u8(2, 4), f32(2))),
     ("rgb_filter", "must both be", lambda m: m.sepia(u8(2, 5, 3), u8(5, 2, 3))),
     ("rgb_filter", "adjacent", lambda m: m.sepia(u8(2, 5, 3), u8(2, 5, 4)[..., :3])),
-    ("rgb_filter", "adjacent", lambda m: m.sepia(u8(3, 5, 2).T, u8(2, 5, 3))),
+    ("rgb_filter", "adjacent", lambda m: m.sepia(m.cuda.to_device(u8(3, 5, 2).T), u8(2, 5, 3))),
     ("rmsnorm", "must suit", lambda m: m.rmsnorm(f16(2, 9), f16(8), f16(2, 9))),
     ("scan_by_key", "equally long", lambda m: scan(m, values=3)),
     ("scan_by_key", "equally long", lambda m: scan(m, out=8)),

@@ -279,3 +279,13 @@ def test_each_architecture_has_it_or_is_refused(compiler, arch):
     else:
         with pytest.raises(Exception, match=f"Tensor memory is not available on {arch}: .*sm_100a"):
             inspect(False)
+
+
+def test_a_trace_says_that_memory_was_not_freed():
+    memory = ms.TensorMemory(32)
+
+    def kernel():
+        memory.allocate()
+
+    with pytest.raises(ValueError, match="free"):
+        ms.trace(kernel, 1, 32)

@@ -73,7 +73,7 @@ MISUSES = {
     "end is float64": lambda i, ints, floats: load.masked(ints, 0, end=i / 2),
     "must be an array": lambda i, ints, floats: load(i, ints),
     "fill is a float": lambda i, ints, floats: load.masked(ints, 0, fill=0.5),
-    "pass a mask as where=": lambda i, ints, floats: load.masked(ints, 0, i < 2),
+    "takes a mask as where=": lambda i, ints, floats: load.masked(ints, 0, i < 2),
     "never converts": lambda i, ints, floats: store(ints, 0, load(ints, 0).astype(ms.uint32)),
     "the value is a number": lambda i, ints, floats: store.masked(ints, 0, 1),
 }

@@ -205,3 +205,13 @@ def test_threads_that_disagree_are_an_error_in_the_simulator(simulator, algorith
     for kernel in (by_thread, by_warp):
         with pytest.raises(ValueError, match="All must give the same"):
             simulator.launch(kernel, 1, 64, np.zeros(256, np.int32))
+
+
+def test_a_bad_argument_is_not_taken_for_disagreement(simulator):
+    load = ms.BlockLoad(ms.int32, 8, 2)
+
+    def kernel(x):
+        load(x, 0, where=x)
+
+    with pytest.raises(ms.UsageError, match="where is an array of int32"):
+        simulator.launch(kernel, 1, 8, np.zeros(16, np.int32))

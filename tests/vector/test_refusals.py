@@ -39,7 +39,7 @@ REFUSALS = {
     "ms.minimum(1, 2)": "A vector is needed",
     "ms.where(i8, f32, f32)": "where needs a mask of bin1 x 4",
     "ms.where(f32x2 > 0, f32, 0)": "where needs a mask of bin1 x 4",
-    "ms.where(bits, 1, 0)": "where got two numbers to choose from, but needs a vector: use V.fill",
+    "ms.where(bits, 1, 0)": "where got only numbers to work on, but needs a vector: use V.fill",
     "f32[4]": "Lane 4 is out of bounds: a Vector(float32, 4) has lanes 0 to 3",
     "f32[-1]": "Lane -1 is out of bounds",
     "ms.slide(f32, f32, 4)": "Lane 4 is out of bounds",

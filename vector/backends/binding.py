@@ -39,7 +39,7 @@ class Wrapper:
 
     def __init__(self, content: Any) -> None:
         self.content = content
-        self.name = content if isinstance(content, str) else repr(content)
+        self.name = repr(content)
 
     @property
     def key(self) -> Any:

@@ -284,9 +284,11 @@ def _outside(function: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return function(*numbers)
         except (OverflowError, ValueError):  # compiled, `math` gives an infinity or NaN
-            if getattr(function, "__module__", "") != "math" or function.__name__ not in vars(np):
+            is_math = getattr(function, "__module__", "") == "math"
+            twin: Any = is_math and vars(np).get(function.__name__)
+            if getattr(twin, "nin", 0) != len(numbers):
                 raise
-            return getattr(np, function.__name__)(*numbers)
+            return twin(*numbers)
 
     return lambda *args: _enter(run_with(None, partial(call, *map(widened, _leave(args)))))
 

@@ -146,7 +146,8 @@ class SimulatedThread:
 
         if self._thread.abort:
             raise RuntimeError("Another thread of the block failed.")
-        return self.of_block("polling", find).f_locals
+        with self.of_block("lock", threading.Lock):  # so that one thread searches, not all
+            return self.of_block("polling", find).f_locals
 
     def _raise_earlier_error(self) -> None:
         """It says more than its consequences do, and the simulator may have missed it."""
