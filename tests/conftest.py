@@ -1,10 +1,13 @@
 """Fixtures that run a test on every target that suits it."""
 
+import gc
+
 import numba
 import pytest
 from hypothesis import settings
 from targets import COMPILERS, CPU_TARGETS, CUDA_TARGETS, TARGETS, Gpu, Simulator
 
+gc.set_threshold(100_000)  # the compilers keep many objects: collecting took a tenth of a run
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -153,12 +153,13 @@ class Interpreter(CpuBuilder):
         return handle.view(target.dtype)
 
     def shuffle(self, handles: Sequence[Handle], picks: Sequence[int]) -> Handle:
-        if len(handles) == 1:
-            return handles[0][..., picks]
-        if self._loop_depth:
+        if len(handles) > 1 and self._loop_depth:
             steps = np.broadcast_shapes(*(handle.shape[:-1] for handle in handles))
             handles = [np.broadcast_to(handle, steps + handle.shape[-1:]) for handle in handles]
-        return np.concatenate(handles, axis=-1)[..., picks]
+        lanes = np.concatenate(handles, axis=-1) if len(handles) > 1 else handles[0]
+        # Indexing by a list lets go of Python's lock, and so switches the simulator's threads.
+        run = range(picks[0], picks[0] + len(picks))
+        return lanes[..., run.start : run.stop] if list(run) == picks else lanes[..., picks]
 
     def intrinsic(self, name: str, scalar: Scalar, *operands: Handle) -> Handle:
         return _FUNCTIONS[name](*operands)

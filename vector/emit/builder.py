@@ -142,16 +142,10 @@ def run_with(target: Any, emit: Callable[[], Any]) -> Any:
         active_builder.reset(token)
 
 
-def builder() -> Builder:
-    return cast(Builder, active_builder.get())
-
-
-def cpu() -> CpuBuilder:
-    return cast(CpuBuilder, active_builder.get())
-
-
-def gpu() -> GpuBuilder:
-    return cast(GpuBuilder, active_builder.get())
+# The active builder, by what the caller knows it to be.
+builder = cast(Callable[[], Builder], active_builder.get)
+cpu = cast(Callable[[], CpuBuilder], active_builder.get)
+gpu = cast(Callable[[], GpuBuilder], active_builder.get)
 
 
 def on_gpu(needs: Needs | int = 0) -> bool:

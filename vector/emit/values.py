@@ -146,7 +146,7 @@ def _bits_type(scalar: Scalar) -> Scalar:
 
 def constant(scalar: Scalar, numbers: Any, lanes: int = 1) -> Value:
     """One number in every lane, or a list with a number for each."""
-    numbers = list(numbers) if isinstance(numbers, list | range) else [numbers] * lanes
+    numbers = list(numbers) if isinstance(numbers, (list, range)) else [numbers] * lanes
     if not scalar.is_float:
         low, span = scalar.min, 1 << scalar.bits
         numbers = [(number - low) % span + low for number in numbers]
@@ -159,6 +159,8 @@ def as_value(number: Number, scalar: Scalar, lanes: int = 1) -> Value:
     """A number as `scalar`, with a single one repeated to `lanes`."""
     if not isinstance(number, Value):
         return constant(scalar, number, lanes)
+    if number.scalar is scalar and number.lanes >= lanes:
+        return number
     return number.to(scalar).broadcast(max(lanes, number.lanes))
 
 
@@ -170,8 +172,10 @@ def convert(number: Number, scalar: Scalar) -> Number:
 def lanewise(primitive: Callable[..., Handle], result: Scalar, *operands: Number) -> Value:
     """Apply a builder's primitive to operands of one type."""
     values = [operand for operand in operands if isinstance(operand, Value)]
-    scalar, lanes = values[0].scalar, max(value.lanes for value in values)
-    assert all(value.scalar is scalar and value.lanes in (1, lanes) for value in values)
+    scalar, lanes = values[0].scalar, values[0].lanes
+    for value in values[1:]:  # plain loops, as every emitted or interpreted operation comes here
+        assert value.scalar is scalar and (value.lanes == lanes or 1 in (value.lanes, lanes))
+        lanes = max(lanes, value.lanes)
     columns = [as_value(operand, scalar, lanes).handles for operand in operands]
     return Value(result, lanes, [primitive(*row) for row in zip(*columns, strict=True)])
 
