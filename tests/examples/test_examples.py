@@ -145,7 +145,7 @@ def test_gemm(cuda_target, scalar, tiling, row_bytes):
         "hopper": hopper._replace(method=None),
         "tma": hopper._replace(method="tma"),
     }[tiling]
-    m, n = (35, 67) if is_small else (1100, 264 + row_bytes % 4)
+    m, n = (35, 67 if row_bytes == 70 else 27) if is_small else (1100, 264 + row_bytes % 4)
     if scalar is ms.float16:
         a, b, bias = (
             normal(s, np.float16, k)
