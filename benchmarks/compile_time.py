@@ -65,7 +65,7 @@ def measurements() -> Iterator[Measurement]:
         ("compile a kernel, masked", to_machine_code, masked, plain),
         ("compile an njit loop, masked", numba.njit(SIGNATURE), masked_loop, plain_loop),
     ):
-        rate, peer = (1 / cpu_seconds(partial(build, function)) for function in (ours, theirs))
+        rate, peer = (1 / s for s in cpu_seconds(partial(build, ours), partial(build, theirs)))
         yield Measurement(work, "a second", rate, {PLAIN: peer}, {PLAIN: 1 / 1.5})
     command = [sys.executable, "-c", TIMED_IMPORT]
     seconds = min(float(subprocess.check_output(command)) for _ in range(5))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-import time
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -29,15 +29,12 @@ class Measurement:
         return all(self.ratio(peer) >= goal for peer, goal in self.goals.items())
 
 
-def cpu_seconds(work: Callable[[], object], repeats: int = 7) -> float:
-    """The best of a few runs, after one to warm up."""
-    work()
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds)
+def cpu_seconds(*works: Callable[[], object], rounds: int = 21) -> list[float]:
+    """The best time of each. They take turns, so that a slow spell of the machine's hits all."""
+    times = [
+        [timeit.timeit(work, "gc.enable()", number=1) for work in works] for _ in range(rounds)
+    ]
+    return [min(column) for column in zip(*times, strict=True)]
 
 
 def gpu_seconds(launch: Callable[[], object], repeats: int = 15) -> float:
