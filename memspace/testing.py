@@ -55,13 +55,13 @@ def assert_access_width(
     main = [access for access in report.accesses if not access.edge]
     chosen = [a for a in main if a.nbytes and op in (None, a.op) and array in (None, *a.candidates)]
     # The CPU has one memory space.
-    certain = [a for a in chosen if space in (None, a.space) or report.arch == "cpu"]
+    in_space = [a for a in chosen if space in (None, a.space) or report.arch == "cpu"]
     possible = [a for a in chosen if a.space == "generic" and _may_be_in(space, a)]
     subject = " ".join(filter(None, [space, op or "access", array and f"of {array}"]))
-    if not certain:
+    if not any(array in (None, a.array) for a in in_space):
         listed = f"It has:\n{access_table(report, main)}" if main else "It has no accesses."
         _fail(report, f"expected a {subject} of {nbytes} bytes, but there is no {subject}.", listed)
-    if wrong := [a for a in certain + possible if a.nbytes != nbytes]:
+    if wrong := [a for a in in_space + possible if a.nbytes != nbytes]:
         found = " or ".join(str(n) for n in sorted({a.nbytes or 0 for a in wrong}))
         problem = f"expected every {subject} to move {nbytes} bytes, but these move {found}:"
         _fail(report, problem, access_table(report, wrong))

@@ -122,3 +122,5 @@ def test_an_access_that_may_be_of_an_array_counts(compiler, arch):
     testing.assert_access_width(report, None, 16, array="w")
     with pytest.raises(AssertionError, match="these move 4"):
         testing.assert_access_width(report, None, 16, array="x")
+    with pytest.raises(AssertionError, match="there is no global access of y"):
+        testing.assert_access_width(report, None, 4, array="y")
