@@ -113,13 +113,13 @@ class _Call:
     """One call of a block policy, cut into the pieces that this thread moves."""
 
     def __init__(self, policy: BlockPolicy, array: Any, index: Any, end: Any, where: Any) -> None:
-        self.policy, self.array, self.where = policy, array, where
+        self.policy, self.array = policy, array
         scalar, items, threads = policy.scalar, policy.items, policy.threads
         self.caller = Caller(
             policy._name, scalar, "generic", isinstance(policy, BlockStore), policy.checked
         )
         *self.leading, first = self.caller.coordinates(array, index)
-        self.first, self.end = clamp(first, -FAR, FAR), end
+        self.first = clamp(first, -FAR, FAR)
         check_block(self.caller, threads)
         self.thread = self.member = member_index(threads)
         self.algorithm = policy.algorithm_on(builder().arch)
