@@ -8,7 +8,7 @@ from numba import cuda
 import memspace as ms
 
 THREADS = 64
-load = ms.Load(ms.float16, 8, "global")
+load, half_bits = ms.Load(ms.float16, 8, "global"), ms.Vector(ms.uint16, 1)
 
 
 @cache
@@ -19,11 +19,11 @@ def quantize_kernel(scalar):
     @cuda.jit
     def kernel(x, codes, scales):
         row, length = cuda.blockIdx.x, x.shape[1]
-        largest = np.float32(0)
+        bits = load.access_type.fill(0).view(ms.uint16)  # which, unlike floats, rank a NaN highest
         for i in range(cuda.threadIdx.x * 8, length, THREADS * 8):
-            largest = max(largest, abs(load.masked(x, (row, i))).max())
-        largest = ms.block_max(largest)
-        scale = largest / largest_code if largest > 0 else np.float32(1)
+            bits = ms.maximum(bits, abs(load.masked(x, (row, i))).view(ms.uint16))
+        largest = half_bits(ms.block_max(bits.max())).view(ms.float16)[0]
+        scale = largest / largest_code if largest != 0 else np.float32(1)
         for i in range(cuda.threadIdx.x * 8, length, THREADS * 8):
             values = load.masked(x, (row, i)).astype(ms.float32)
             store.masked(codes, (row, i), convert(values / scale))  # padding bits become zero
@@ -34,7 +34,10 @@ def quantize_kernel(scalar):
 
 
 def quantize(x, scalar, codes, scales):
-    """Fills uint8 `codes` and float32 `scales`: a finite `x` is about `codes * scales[:, None]`."""
+    """Fills uint8 `codes` and float32 `scales`: `x` is about `codes * scales[:, None]`.
+
+    A row that holds a NaN or an infinity gets that as its scale.
+    """
     rows, row_bytes = len(x), -(-x.shape[1] * scalar.bits // 8)
     if len(codes) != rows or codes.shape[1] < row_bytes or scales.shape != (rows,):
         raise ValueError(f"{rows} rows need a scale each, and {row_bytes} bytes of codes.")

@@ -15,6 +15,7 @@ load_halves = ms.Load(ms.float16, LANES)
 store_halves = ms.Store(ms.float16, LANES)
 
 load_words = ms.Load(ms.int32, LANES)
+load_group = ms.Load(ms.int32, 1)
 load_nibbles = ms.Load(ms.uint4, LANES)
 
 
@@ -27,11 +28,11 @@ def gptq(qweight, qzeros, scales, g_idx, out):
         words = load_words(qweight, (word_row, column))
         for nibble in range(8):  # a word holds eight rows of one column
             row = word_row * 8 + nibble
-            codes = (words >> 4 * nibble) & 15
+            codes, group = (words >> 4 * nibble) & 15, (load_group(g_idx, row)[0], column)
             # Version 1 stores each zero point less one, so that 0 is stored as 15.
-            zeros = (load_nibbles(qzeros, (g_idx[row], column)).astype(ms.int32) + 1) & 15
+            zeros = (load_nibbles(qzeros, group).astype(ms.int32) + 1) & 15
             centred = (codes - zeros).astype(ms.int8).astype(ms.float16)
-            store_halves(out, (row, column), centred * load_halves(scales, (g_idx[row], column)))
+            store_halves(out, (row, column), centred * load_halves(scales, group))
 
 
 load_awq = ms.Load(ms.uint4, LANES, packing="awq")

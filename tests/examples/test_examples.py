@@ -75,6 +75,14 @@ def test_quantize(cuda_target, scalar):
         assert (codes == scaled.astype(ml_dtypes.float8_e4m3fn).view(np.uint8)).all()
 
 
+def test_a_row_that_is_not_finite_shows_in_its_scale(cuda_target):
+    x, scales = np.full((3, 9), 7, np.float16), np.zeros(3, np.float32)
+    x[:2, 4] = -np.nan, -np.inf
+    with np.errstate(invalid="ignore"):
+        cuda_target.example("quantize_rows").quantize(x, ms.int4, u8(3, 5), scales)
+    np.testing.assert_array_equal(scales, [np.nan, np.inf, 1])
+
+
 def test_sepia(cuda_target):
     image = random_array((3, 101, 3), np.uint8)[..., ::-1]  # from BGR
     out = np.zeros((3, 101, 3), np.uint8)
