@@ -51,6 +51,25 @@ def store_shifted(start: Pointer, words: Value, unit_bytes: int, route: Route) -
         )
 
 
+def store_wrapped(
+    start: Pointer, words: Value, room_bytes: Number, row_bytes: int, unit_bytes: int, route: Route
+) -> None:
+    """Aligned words, of which those past `room_bytes` (at least a unit) go `row_bytes` earlier.
+
+    Each store takes the half of what is left that does not hold the room's last unit.
+    """
+    last, nbytes = room_bytes - unit_bytes, words.lanes * 4
+    while nbytes > unit_bytes:
+        nbytes //= 2
+        count = nbytes // 4
+        lower, upper = (words[:count], words[count:]) if count else (words, words >> nbytes * 8)
+        is_in_upper = (last & nbytes) != 0
+        offset = (last & -nbytes) + select(is_in_upper, -nbytes, nbytes - row_bytes)
+        store(start + offset, select(is_in_upper, lower, upper), nbytes, route)
+        words = select(is_in_upper, upper, lower)
+    store(start + last, words, nbytes, route)
+
+
 @dataclass(frozen=True)
 class Window:
     """`count` lanes from `first`, which starts a byte. `low` to `high` are touched: at least one.

@@ -31,6 +31,7 @@ from .shared_tile import SharedTile, TileType, tile_type
 from .team import MAX_BLOCK_THREADS, check_block, member_index
 from .tensor_maps import TMA_NEEDS
 from .tile_loads import ASYNC_BYTES, ASYNC_NEEDS, TileLoad, is_zero
+from .tile_stores import store_tile
 from .transfer import Transfer, chunk_bytes
 
 COPY_METHODS = {"registers": Needs(), "cp.async": ASYNC_NEEDS, "tma": TMA_NEEDS}
@@ -253,7 +254,7 @@ class TileCopy(Static):
                 tensor_maps.store(tensor_map.data, places, tile.payload)
 
             when(by_tma & (transfer.thread == 0), issue)
-        transfer.store(negate(by_tma))
+        store_tile(transfer, negate(by_tma))
         sync_block()
 
     def __repr__(self) -> str:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
-from ..policies.edges import load_shifted
 from ..policies.rows import FAR, bytes_before
 from ..vector.arch import Needs
 from ..vector.emit import memory
 from ..vector.emit.flow import when
+from ..vector.emit.funnel import shift_down
 from ..vector.emit.memory import Route
 from ..vector.emit.ptx import ptx
-from ..vector.emit.values import Number, Value, as_value, clamp, convert, negate, select
+from ..vector.emit.values import Number, as_value, clamp, convert, negate, select
 from ..vector.markers import EDGE
 from ..vector.scalars import int32, uint32
 from .shared_tile import SHARED
@@ -25,6 +25,8 @@ from .transfer import GLOBAL, Chunk, Places, Transfer
 ASYNC_NEEDS = Needs(80)
 ASYNC_BYTES = (4, 8, 16)
 _SHIFTED_BATCH = 8  # the misaligned chunks that a thread has in flight
+# Misaligned tiles share cache lines, and DRAM serves a line faster whole than in two halves.
+_WHOLE_LINES = ("L2::128B",)
 
 # For each axis of a tile, the start and the stop of some places.
 Box = list[tuple[Number, Number]]
@@ -60,7 +62,7 @@ class TileLoad:
                 self._start_async(chunk, where)
 
         if not self.is_async:
-            when(is_whole, lambda: self._stage(list(chunks()), self._read_aligned))
+            when(is_whole, lambda: self._stage_aligned(list(chunks())))
         elif self.in_pipeline:  # without a branch, the assembler makes a step shorter
             start(is_whole)
         else:
@@ -80,8 +82,14 @@ class TileLoad:
 
     def _through_registers(self) -> None:
         """Aligned loads and shifts wherever they stay in the array, and masked calls elsewhere."""
-        transfer, box = self.transfer, self._shiftable()
+        transfer = self.transfer
         shifts = transfer.nbytes >= 4 and transfer.is_plain
+        is_inner = not self.in_pipeline and shifts & transfer.is_inside(transfer.lanes)
+        when(is_inner, lambda: self._stage_shifted(transfer.chunks()))
+        when(negate(is_inner), partial(self._by_chunks, shifts))
+
+    def _by_chunks(self, shifts: Number) -> None:
+        transfer, box = self.transfer, self._shiftable()
         last = (*(size - 1 for size in transfer.shape[:-1]), transfer.shape[-1] - transfer.lanes)
 
         def within(chunk: Chunk) -> Chunk:
@@ -89,10 +97,8 @@ class TileLoad:
 
         def shift() -> None:
             if self.in_pipeline:  # whose loop has no registers to spare
-                return transfer.for_chunks(lambda x: self._stage([within(x)], self._read_shifted))
-            chunks = map(within, transfer.chunks())
-            while batch := list(islice(chunks, _SHIFTED_BATCH)):
-                self._stage(batch, self._read_shifted)
+                return transfer.for_chunks(lambda chunk: self._stage_shifted([within(chunk)]))
+            self._stage_shifted(map(within, transfer.chunks()))
 
         def rest(chunk: Chunk) -> None:
             is_done = shifts & _is_within(box, chunk.places)
@@ -129,18 +135,25 @@ class TileLoad:
         lanes = select(has_row, clamp(transfer.extents[-1] - index[-1], 0, transfer.lanes), 0)
         self._start_async(chunk, size_bytes=bytes_before(lanes, transfer.scalar))
 
-    def _stage(self, chunks: list[Chunk], read: Callable[[Chunk], Value]) -> None:
+    def _stage_aligned(self, chunks: list[Chunk]) -> None:
         """With all the loads in flight at once."""
-        for chunk, words in [(chunk, read(chunk)) for chunk in chunks]:
-            memory.store(chunk.in_tile, words, self.transfer.nbytes, SHARED, chunk.exists)
+        nbytes = self.transfer.nbytes
+        loaded = [memory.load(chunk.in_array, nbytes, GLOBAL, chunk.exists) for chunk in chunks]
+        for chunk, words in zip(chunks, loaded, strict=True):
+            memory.store(chunk.in_tile, words, nbytes, SHARED, chunk.exists)
 
-    def _read_aligned(self, chunk: Chunk) -> Value:
-        return memory.load(chunk.in_array, self.transfer.nbytes, GLOBAL, chunk.exists)
-
-    def _read_shifted(self, chunk: Chunk) -> Value:
-        nbytes, skipped = self.transfer.nbytes, chunk.misalignment_bytes
-        route = Route("global", max_bytes=nbytes, edge=True)
-        return load_shifted(chunk.in_array + -skipped, nbytes, skipped * 8, route, chunk.exists)
+    def _stage_shifted(self, chunks: Iterable[Chunk]) -> None:
+        """Two aligned loads for each. A batch's are all issued before a shift waits for any."""
+        nbytes, chunks = self.transfer.nbytes, iter(chunks)
+        route = Route("global", _WHOLE_LINES, max_bytes=nbytes, edge=True)
+        while batch := list(islice(chunks, _SHIFTED_BATCH)):
+            loaded = [
+                memory.load(x.in_array + -x.misalignment_bytes, 2 * nbytes, route, x.exists)
+                for x in batch
+            ]
+            for chunk, words in zip(batch, loaded, strict=True):
+                shifted = shift_down(words, chunk.misalignment_bytes * 8, nbytes * 8)
+                memory.store(chunk.in_tile, shifted, nbytes, SHARED, chunk.exists)
 
     def _masked(self, chunk: Chunk) -> None:
         transfer, checked = self.transfer, self.transfer.caller.checked

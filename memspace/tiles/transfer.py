@@ -7,22 +7,20 @@ import operator
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..policies.rows import FAR, ArrayRow, Caller, axis_rules, bytes_before, fits
-from ..vector.emit import memory
-from ..vector.emit.flow import loop, when
+from ..vector.emit.flow import loop
 from ..vector.emit.memory import Array, Pointer, Route
 from ..vector.emit.ptx import kept, pinned
-from ..vector.emit.values import Number, Value, clamp, convert, in_range, negate, select
+from ..vector.emit.values import Number, clamp, convert, in_range, select
 from ..vector.scalars import int64, uint32
-from ..vector.vectors import VectorValue
 from .layouts import floor_divmod
-from .shared_tile import SHARED, SharedTile, TileType
-from .team import check_agreement, vector_plan
+from .shared_tile import SharedTile, TileType
+from .team import check_agreement
 
 GLOBAL = Route("global")
 
@@ -80,6 +78,7 @@ class Transfer:
         self.shape, self.scalar = tile.type.shape, caller.scalar
         self.nbytes = chunk_bytes(tile.type)
         self.lanes = self.nbytes * 8 // self.scalar.bits
+        self.unit_bytes = max(self.scalar.bits // 8, 1)
         self.grid = (*self.shape[:-1], self.shape[-1] // self.lanes)
         self.index = caller.coordinates(array, index)
         if len(self.index) < len(self.shape):
@@ -99,12 +98,8 @@ class Transfer:
         self.is_plain = (
             self.valid & row.is_contiguous & ((self.index[-1] * self.scalar.bits & 7) == 0)
         )
-        misfit = self.corner.misalignment(self.nbytes)
-        for stride in self.stride_bytes:
-            misfit |= stride & self.nbytes - 1
-        self.is_aligned = self.is_plain & (misfit == 0)
-        self.is_whole = self.is_aligned & self._has_rows()
-        self.is_whole &= fits(self.origin[-1], self.shape[-1], self.extents[-1])
+        self.is_aligned = self.is_aligned_to(self.nbytes)
+        self.is_whole = self.is_aligned & self.is_inside()
 
     def pinned(self) -> Transfer:
         """For a rare path, whose arithmetic must not be moved into the common one or its loop."""
@@ -154,17 +149,29 @@ class Transfer:
             places = tuple(map(operator.add, own.places, step))
             yield Chunk(places, in_array, in_tile, True, twin.misalignment(self.nbytes))
 
-    def for_chunks(self, move: Callable[[Chunk], None], downwards: Number = False) -> None:
-        """A loop over this thread's chunks. Going `downwards`, a column's are moved together."""
-        count = math.prod(self.grid)
-
+    def _share_out(
+        self, count: int, chunk_number: Callable[[Number], Number], move: Callable[[Chunk], None]
+    ) -> None:
         def step(turn: Number, state: None) -> None:
             number = convert(turn, uint32) * self.threads + convert(self.thread, uint32)
-            exists = count % self.threads == 0 or number < count
-            column, row = floor_divmod(number, count // self.grid[-1])
-            move(self._chunk(select(downwards, row * self.grid[-1] + column, number), exists))
+            move(self._chunk(chunk_number(number), count % self.threads == 0 or number < count))
 
         loop(0, -(-count // self.threads), step)
+
+    def for_chunks(self, move: Callable[[Chunk], None], downwards: Number = False) -> None:
+        """A loop over this thread's chunks. Going `downwards`, a column's are moved together."""
+        rows, across = math.prod(self.grid[:-1]), self.grid[-1]
+
+        def chunk_number(number: Number) -> Number:
+            column, row = floor_divmod(number, rows)
+            return select(downwards, row * across + column, number)
+
+        self._share_out(rows * across, chunk_number, move)
+
+    def for_last_chunks(self, move: Callable[[Chunk], None]) -> None:
+        """A loop over the rows' last chunks, with a thread to each."""
+        across = self.grid[-1]
+        self._share_out(math.prod(self.grid[:-1]), lambda row: (row + 1) * across - 1, move)
 
     def in_array(self, places: Places) -> tuple[Places, Number]:
         """A chunk's index in the array, and whether its row is there."""
@@ -176,31 +183,19 @@ class Transfer:
             has_row &= in_range(place, extent)
         return (*self.outer, *index), has_row
 
-    def _has_rows(self) -> Number:
-        inside = True
+    def is_aligned_to(self, nbytes: int) -> Number:
+        """Whether the tile's rows are contiguous in the array, and start on `nbytes`."""
+        misfit = self.corner.misalignment(nbytes)
+        for stride in self.stride_bytes:
+            misfit |= stride & nbytes - 1
+        return self.is_plain & (misfit == 0)
+
+    def is_inside(self, margin: int = 0) -> Number:
+        """Whether the array holds the tile, and `margin` more scalars at each end of its rows."""
+        inside = fits(self.origin[-1] - margin, self.shape[-1] + 2 * margin, self.extents[-1])
         for start, span, extent in zip(self.origin[:-1], self.shape, self.extents, strict=False):
             inside &= fits(start, span, extent)
         return inside
-
-    def store(self, where: Number = True) -> None:
-        plan = vector_plan(
-            "TileCopy's Store", self.scalar, self.lanes, self.caller.checked, "global"
-        )
-
-        def read(chunk: Chunk) -> Value:
-            return memory.load(chunk.in_tile, self.nbytes, SHARED, chunk.exists)
-
-        def whole() -> None:
-            for chunk in self.chunks():
-                memory.store(chunk.in_array, read(chunk), self.nbytes, GLOBAL, chunk.exists)
-
-        def masked(chunk: Chunk) -> None:
-            index, has_row = self.in_array(chunk.places)
-            vector = VectorValue(plan.access_type, read(chunk))
-            plan.store_masked(self.array, index, vector, None, has_row & chunk.exists)
-
-        when(where & self.is_whole, whole)
-        when(where & self.valid & negate(self.is_whole), partial(self.for_chunks, masked))
 
     def tma_index(self, lowest: int) -> tuple[list[Number], Number]:
         """The index as TMA counts it, and whether TMA takes it."""

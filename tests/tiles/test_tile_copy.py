@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 from numba import cuda
@@ -79,6 +81,8 @@ def helpers(cuda_target, scalar, shape):
     "name, method, fill", [(*case, 0) for case in CASES] + [("cube", m, 3) for m in METHODS]
 )
 def test_load(cuda_target, name, method, fill):
+    if cuda_target.name == "simulator" and method == "cp.async":
+        pytest.skip("the simulator copies as under 'registers'")
     scalar, shape, threads, layout = SHAPES[name]
     copy, count = ms.TileCopy(scalar, shape, threads, layout, method), int(np.prod(shape))
     step = max(8 // scalar.bits, 1)
@@ -164,6 +168,47 @@ def test_store(cuda_target, name, method):
         array[1] = original
         assert guarded.array.tobytes() == before.tobytes()
         guarded.assert_intact()
+
+
+@pytest.mark.parametrize(
+    "scalar, shape, threads",
+    [
+        (ms.uint8, (17, 48), 15),
+        (ms.uint8, (9, 8), 4),
+        (ms.uint4, (17, 32), 32),
+        (ms.uint16, (9, 6), 8),
+        (ms.uint32, (5, 16), 8),
+        (ms.uint64, (3, 4), 2),
+    ],
+    ids=str,
+)
+def test_a_store_to_rows_of_every_misalignment(cuda_target, scalar, shape, threads):
+    copy, first = ms.TileCopy(scalar, shape, threads), max(8 // scalar.bits, 1)
+
+    def kernel(source, out):
+        tile = copy.tile()
+        copy.load(source, (0, 0), tile)
+        copy.store(out, (1, first), tile)
+
+    rows, items = shape[0], shape[1] // first
+    source = aligned(random_array((rows, items), holder(scalar)))
+    out = aligned(random_array((rows + 2, items + 3), holder(scalar), 1))
+    expected = out.copy()
+    expected[1:-1, 1:-2] = source
+    cuda_target.launch(kernel, 1, threads, source, out)
+    assert (out == expected).all()
+
+
+def test_only_the_ends_of_misaligned_rows_are_stored_narrowly():
+    copy = ms.TileCopy(ms.uint8, (16, 256), 32)
+
+    def kernel(out):
+        copy.store(out, (0, 0), copy.tile())
+
+    trace = ms.trace(kernel, 1, 32, np.zeros((16, 257), np.uint8))
+    requests = trace.select(op="store").requests
+    widths = Counter(request.nbytes for request in requests for _ in request.addresses)
+    assert widths == {16: 16 * 15, 8: 16, 4: 16, 2: 16, 1: 16 * 2}
 
 
 @pytest.mark.parametrize("method", METHODS)
