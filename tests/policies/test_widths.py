@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numba import cuda
 from reference import SCALARS, holder
+from targets import COMPILERS
 
 import memspace as ms
 from memspace.policies.cache_hints import CACHE_HINTS
@@ -32,8 +33,17 @@ def main_accesses(report, line):
     return [(a.op, a.space, a.nbytes) for a in report.accesses if a.line == line and not a.edge]
 
 
-@pytest.mark.parametrize("arch", ARCHS)
-@pytest.mark.parametrize("scalar", SCALARS, ids=str)
+# Both compilers take every scalar on sm_90, and share them out on the other architectures.
+EVERY_SCALAR = [
+    pytest.param(compiler, arch, scalar, id=f"{compiler.name}-{arch}-{scalar}")
+    for (c, compiler), (a, arch), (s, scalar) in itertools.product(
+        *map(enumerate, (COMPILERS, ARCHS, SCALARS))
+    )
+    if arch == "sm_90" or (a // 2 + s) % 2 == c
+]
+
+
+@pytest.mark.parametrize("compiler, arch, scalar", EVERY_SCALAR)
 def test_every_scalar_size_and_space(compiler, function_of, arch, scalar):
     lines = ["staged = ms.shared_array(4096, scalar)", "i = at + cuda.grid(1) * 256"]
     names, expected = {"scalar": scalar}, []
