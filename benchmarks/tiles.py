@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -62,6 +63,25 @@ def shifted_destination(cuda: Any, dtype: torch.dtype) -> Measurement:
     )
 
 
+def tile_copy(cuda: Any, dtype: torch.dtype, n: int) -> Measurement:
+    rows, columns = 32, 512 // dtype.itemsize
+    copy = ms.TileCopy(dtype, (rows, columns), 256)
+
+    @cuda.jit
+    def round_trip(source, out):
+        tile, corner = copy.tile(), (cuda.blockIdx.y * rows, cuda.blockIdx.x * columns)
+        copy.load(source, corner, tile)
+        copy.store(out, corner, tile)
+
+    source = random_tensor((n, n), dtype)
+    out, launch = torch.empty_like(source), round_trip[(-(-n // columns), -(-n // rows)), 256]
+    ours = gigabytes_per_second(2 * source.nbytes, bound(cuda, launch, source, out))
+    assert torch.equal(out, source)
+    return Measurement(
+        f"TileCopy there and back, {n:,}^2 of {name_of(dtype)}", "GB/s", ours, limit()
+    )
+
+
 def transpose(cuda: Any, dtype: torch.dtype, n: int, goals: dict[str, float]) -> Measurement:
     source = random_tensor((n, n), dtype)
     out, rate = torch.empty_like(source), partial(gigabytes_per_second, 2 * source.nbytes)
@@ -94,6 +114,8 @@ def scan(cuda: Any, mean_length: int) -> Measurement:
 def measurements(cuda: Any) -> Iterator[Measurement]:
     for dtype in (torch.uint8, torch.float16):
         yield shifted_destination(cuda, dtype)
+    for n, dtype in product((16384, 16383), (torch.uint8, torch.float32)):
+        yield tile_copy(cuda, dtype, n)
     for n, goals in ((16384, {"Triton": 1}), (16383, {LIMIT: 0.85})):
         for dtype in (torch.uint8, torch.float16, torch.float32):
             yield transpose(cuda, dtype, n, goals)

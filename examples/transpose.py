@@ -26,29 +26,29 @@ def transpose_kernel(scalar, is_aligned, tile, threads):
         raise ValueError(f"{threads} threads cannot share out a tile of {tile} x {scalar}.")
     first, second, third, fourth = (tuple(range(k * lanes, (k + 1) * lanes)) for k in range(4))
     # Where the result's rows are not aligned, a thread writes from the next aligned address on,
-    # with lanes from its neighbour. The last has none, so the tiles overlap by that much.
-    overlap = 0 if is_aligned else lanes
-    height = rows - overlap
-    # Misaligned tiles share sectors with their neighbours, so `1 << spread` of them run together.
-    spread = 0 if is_aligned else 2 if scalar.bits <= 8 else 1
+    # with lanes from its neighbour, and the tiles overlap. Tall ones start their rows on whole
+    # sectors, of two accesses, because L2 is slow to merge a sector that two blocks write.
+    overlap = 0 if is_aligned else lanes * (2 if row_threads > 8 else 1)
+    height, align_bytes = rows - overlap, overlap * scalar.bits // 8
+    if not height:
+        raise ValueError(f"Misaligned rows need a tile of more than {overlap} rows, not {tile}.")
 
     @cuda.jit(device=True, inline="always")
     def write(out, line, top, row, values, length):
-        skipped = 0
+        is_own = line < out.shape[0]
         if overlap:
-            skipped = -store.overhang(out, (line, top)) & lanes - 1
-            values = ms.slide(values, ms.shuffle(values, cuda.threadIdx.x + 1 & 31), skipped)
-        is_own = (row < height) & (line < out.shape[0])
-        store.masked(out, (line, top + row + skipped), values, length, is_own)
+            skipped = -store.overhang(out, (line, top), align_bytes) & overlap - 1
+            following = ms.shuffle(values, cuda.threadIdx.x + 1 & 31)
+            values = ms.slide(values, following, skipped & lanes - 1)
+            row += skipped & lanes - 1
+            is_own &= (row >= skipped) & (row - skipped < height)
+        store.masked(out, (line, top + row), values, length, is_own)
 
     # Without bounds the assembler saves registers by making the loads wait for each other.
     @cuda.jit(**{} if "simulator" in cuda.jit.__module__ else {"launch_bounds": (threads, 3)})
     def kernel(source, out, length):
-        top = (cuda.blockIdx.x >> spread) * height - overlap
         band = (cuda.blockIdx.y if cuda.blockIdx.y else cuda.gridDim.y) - 1  # the slow edge first
-        left = ((band << spread) + (cuda.blockIdx.x & (1 << spread) - 1)) * columns
-        if left >= out.shape[0]:
-            return
+        top, left = cuda.blockIdx.x * height - overlap, band * columns
         thread, staged = cuda.threadIdx.x & threads - 1, copy.tile()
         row, own_column = thread % row_threads * lanes, thread // row_threads * together
         copy.load(source, (top, left), staged)
@@ -63,7 +63,7 @@ def transpose_kernel(scalar, is_aligned, tile, threads):
                 write(out, line + 3, top, row, block.take(fourth), length)
 
     def grid(length, width):
-        return -(-(length + overlap) // height) << spread, -(-width // (columns << spread))
+        return -(-(length + overlap) // height), -(-width // columns)
 
     return kernel, grid
 

@@ -187,7 +187,7 @@ def test_hamming_search(cuda_target):
 @pytest.mark.parametrize("scalar, tile", [(ms.float32, (8, 32)), (ms.int4, (64, 32))], ids=str)
 def test_a_transpose_wider_than_a_grid(cuda_target, monkeypatch, scalar, tile):
     example = cuda_target.example("transpose")
-    monkeypatch.setattr(example, "MAX_BANDS", 4 if scalar is ms.float32 else 2)
+    monkeypatch.setattr(example, "MAX_BANDS", 8)
     values = np.random.default_rng(0).integers(-8, 8, (3, 261))
     source, expected = (ms.pack(x, scalar).view(holder(scalar)) for x in (values, values.T))
     source, out = map(cuda_target.cuda.to_device, (source, np.zeros_like(expected)))
@@ -248,6 +248,7 @@ MISFITS = [
     ("stencil", "another array", lambda m: m.laplacian(*[f32(2, 2)] * 2)),
     ("transpose", "not the transpose", lambda m: m.transpose(u8(3, 5), u8(3, 5), ms.uint8)),
     ("transpose", "not the transpose", lambda m: m.transpose(u8(3, 5), u8(5, 3), ms.int4)),
+    ("transpose", "more than 8", lambda m: m.transpose_kernel(ms.float16, False, (8, 128), 64)),
     ("transpose", "share out", lambda m: m.transpose_kernel(ms.float16, True, (20, 64), 64)),
 ]
 
