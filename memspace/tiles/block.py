@@ -22,7 +22,7 @@ from ..vector.scalars import Scalar, as_scalar, uint8, uint32
 from ..vector.static import Static, one_of, whole_number
 from ..vector.vectors import Vector, VectorValue
 from .layouts import CHUNK_BYTES
-from .staging import Staging
+from .staging import PHASE_THREADS, Staging
 from .team import MAX_BLOCK_THREADS, check_agreement, check_block, member_index, vector_plan
 from .tuning_table import BLOCKED_ALGORITHMS, active_table
 
@@ -154,6 +154,8 @@ class _Call:
         self.chunks = [
             self.chunk(k, staging.chunks) for k in range(0, staging.chunks, group_threads)
         ]
+        if staging.is_padded and group_threads % PHASE_THREADS:
+            self.chunks = [(chunk, True) for chunk in staging.chunks_by_phases(self.member)]
         self.offsets = [self.group_start + chunk * self.lanes for chunk, _ in self.chunks]
 
     def chunk(self, first: int, count: int) -> tuple[Number, Number]:

@@ -9,11 +9,12 @@ from ..vector.emit import memory
 from ..vector.emit.builder import builder
 from ..vector.emit.memory import Pointer
 from ..vector.emit.threads import sync_block, sync_warp
-from ..vector.emit.values import Number, Value
+from ..vector.emit.values import Number, Value, select
 from .layouts import CHUNK_BYTES, floor_divmod
 from .shared_tile import SHARED
 
 _BANK_ROW_BYTES = 128
+PHASE_THREADS = _BANK_ROW_BYTES // CHUNK_BYTES  # those whose chunks the banks serve at once
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,20 @@ class Staging:
     def chunks(self) -> int:
         return self.group_threads * self.thread_bytes // self.chunk_bytes
 
+    @property
+    def is_padded(self) -> bool:
+        return self.thread_bytes % (2 * CHUNK_BYTES) == 0
+
+    def chunks_by_phases(self, member: Number) -> list[Number]:
+        """A member's chunks, such that no full phase spans a spare one: the rest take the last."""
+        turns, odd = self.thread_bytes // CHUNK_BYTES, self.group_threads % PHASE_THREADS
+        full = self.group_threads - odd
+        first = select(member < full, member, member + full * (turns - 1))
+        stride = select(member < full, full, odd)
+        return [first + stride * turn for turn in range(turns)]
+
     def _position(self, byte: Number) -> Number:
-        if self.thread_bytes % (2 * CHUNK_BYTES):
+        if not self.is_padded:
             return byte
         stretch = math.lcm(self.thread_bytes, _BANK_ROW_BYTES)
         return byte + floor_divmod(byte, stretch)[0] * CHUNK_BYTES

@@ -10,6 +10,7 @@ from memspace.tiles.block import ALGORITHMS
 # (scalar, threads, items)
 SHAPES = [
     (ms.float32, 15, 3),
+    (ms.float64, 15, 4),
     (ms.uint8, 65, 7),
     (ms.int4, 65, 6),
     (ms.float16, 256, 16),
@@ -149,16 +150,20 @@ def test_the_block_must_be_the_policy_s(simulator):
         kernel(np.zeros(8, np.int32))
 
 
-@pytest.mark.parametrize("algorithm", ["transpose", "warp_transpose"])
+@pytest.mark.parametrize(
+    "threads, algorithm", [(32, "warp_transpose"), (15, "transpose"), (65, "transpose")]
+)
 @pytest.mark.parametrize("items", [1, 2, 3, 4, 8, 12, 16, 24, 64])
-def test_transposes_are_free_of_bank_conflicts(algorithm, items):
-    load, store = (kind(ms.int32, 64, items, algorithm) for kind in (ms.BlockLoad, ms.BlockStore))
+def test_transposes_are_free_of_bank_conflicts(threads, algorithm, items):
+    load, store = (k(ms.int32, threads, items, algorithm) for k in (ms.BlockLoad, ms.BlockStore))
 
     def kernel(source, out):
         store(out, 0, load(source, 0))
 
-    source = np.arange(64 * items, dtype=np.int32)
-    ms.trace(kernel, 1, 64, source, np.zeros_like(source)).assert_no_bank_conflicts()
+    source = np.arange(threads * items, dtype=np.int32)
+    out = np.zeros_like(source)
+    ms.trace(kernel, 1, threads, source, out).assert_no_bank_conflicts()
+    assert (out == source).all()
 
 
 @pytest.mark.parametrize("algorithm", ["vectorize", "transpose", "warp_transpose"])
