@@ -19,7 +19,8 @@ def quantize_kernel(scalar):
     @cuda.jit
     def kernel(x, codes, scales):
         row, length = cuda.blockIdx.x, x.shape[1]
-        bits = load.access_type.fill(0).view(ms.uint16)  # which, unlike floats, rank a NaN highest
+        # Magnitudes are compared by their bits, so that a NaN wins.
+        bits = load.access_type.fill(0).view(ms.uint16)
         for i in range(cuda.threadIdx.x * 8, length, THREADS * 8):
             bits = ms.maximum(bits, abs(load.masked(x, (row, i))).view(ms.uint16))
         largest = half_bits(ms.block_max(bits.max())).view(ms.float16)[0]
@@ -36,7 +37,7 @@ def quantize_kernel(scalar):
 def quantize(x, scalar, codes, scales):
     """Fills uint8 `codes` and float32 `scales`: `x` is about `codes * scales[:, None]`.
 
-    A row that holds a NaN or an infinity gets that as its scale.
+    A row that is not finite gets a scale that is not finite, and codes that mean nothing.
     """
     rows, row_bytes = len(x), -(-x.shape[1] * scalar.bits // 8)
     if len(codes) != rows or codes.shape[1] < row_bytes or scales.shape != (rows,):

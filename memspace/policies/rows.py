@@ -100,8 +100,8 @@ class Caller:
         given = value.type if isinstance(value, Record) else "a number"
         if given != wanted:
             raise self.refuse(
-                f"the value is {given}, and a store never converts: use astype, or the policy's "
-                "access_type to make one."
+                f"the value is {given}, not {wanted}, and a store never converts: use astype, or "
+                "the policy's access_type to make one."
             )
 
     def check_visible(self, pointer: Pointer) -> None:
@@ -124,7 +124,7 @@ def axis_rules(array: Any, leading: tuple[Number, ...]) -> list[Rule]:
             in_range(coordinate, extent),
             IndexError,
             f"the index is out of bounds on axis {axis}, where nothing is masked: guard the call, "
-            "or give a masked one where=.",
+            "or give where= to one that takes it.",
             detail=(" It is {}, and the axis has {} entries.", coordinate, extent),
         )
         for axis, (coordinate, extent) in enumerate(zip(leading, array.shape, strict=False))
@@ -213,7 +213,7 @@ class ArrayRow(Row):
 
 def whole_items_rule(row: Row, scalar: Scalar) -> Rule:
     """That each scalar is aligned to its own size, which no access can do without."""
-    nbytes, holds = scalar.code.bits // 8, True
+    nbytes, holds = scalar.unit_bytes, True
     if isinstance(row, ArrayRow) and nbytes > 1:
         misfit = row.array.data.misalignment(nbytes, row.space)
         for stride in row.array.stride_bytes:

@@ -61,8 +61,9 @@ class TuningTable:
     fallback: BlockConfig
 
     def lookup(self, scalar: Any, arch: Arch | str | None) -> BlockConfig:
-        scalar, arch = as_scalar(scalar), Arch.parse(arch) if isinstance(arch, str) else arch
-        key = arch and arch.sm, scalar.code.bits // 8
+        scalar = as_scalar(scalar)
+        arch = arch if isinstance(arch, Arch | None) else Arch.parse(arch)
+        key = arch and arch.sm, scalar.unit_bytes
         row = next((row for row in self.rows if (row.sm, row.scalar_bytes) == key), None)
         config, item_bits = (row.config, row.scalar_bytes * 8) if row else (self.fallback, 8)
         return replace(config, items=max(config.items * item_bits // scalar.bits, 1))

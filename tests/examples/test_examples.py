@@ -117,6 +117,19 @@ def test_transpose(cuda_target, scalar, shape):
     assert out.tobytes() == packed(codes.T).tobytes()
 
 
+def test_the_blocks_of_an_odd_transpose_share_no_sector_inside_a_row(simulator):
+    kernel, grid = simulator.example("transpose").transpose_kernel(ms.float32, False, (64, 8), 32)
+    source, out = random_array((123, 8), np.float32), np.zeros((8, 123), np.float32)
+    trace = ms.trace(kernel, grid(123, 8), 32, source, out, 123).assert_no_races()
+    writers = {
+        (address // (123 * 4), address // 32, request.block)
+        for request in trace.select(op="store", space="global").requests
+        for address in request.addresses.values()
+    }
+    assert len(writers) == len({(row, sector) for row, sector, _ in writers})
+    assert out.tobytes() == source.T.tobytes()
+
+
 @pytest.mark.parametrize("shape", [(19, 68), (3, 67)])
 def test_stencil(cuda_target, shape):
     if cuda_target.name != "simulator":

@@ -40,6 +40,12 @@ def test_gptq(cuda_target):
     np.testing.assert_array_equal(got, weights)
 
 
+def test_gptq_refuses_too_few_group_indices(simulator):
+    words, scales = np.zeros((1, 8), np.int32), np.zeros((1, 8), np.float16)
+    with pytest.raises(IndexError, match="scalars at index 7 are out of bounds"):
+        run(simulator, "gptq", (8, 8), words, words[:, :1].copy(), scales, words[0, :7])
+
+
 def test_awq(cuda_target):
     codes, zeros, scales, weights = grouped_weights(np.arange(ROWS) * GROUPS // ROWS)
     qweight, qzeros = (in_words(x, [0, 2, 4, 6, 1, 3, 5, 7]) for x in (codes, zeros))

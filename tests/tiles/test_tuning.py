@@ -152,3 +152,8 @@ def test_a_sweep(gpu):
     assert sorted(timing.config for timing in timings) == [2, 8]  # 3 is no whole number of bytes
     assert 0 < timings[0].seconds <= timings[1].seconds
     assert out.copy_to_host().tolist() == [0x22] * 8 + [0x88] * 24
+
+
+def test_an_architecture_is_a_name():
+    with pytest.raises(ValueError, match="such as 'sm_90'"):
+        ms.tuned(ms.uint8, 90)

@@ -65,7 +65,10 @@ def _call_by_keywords(callee: Any, keywords: Sequence[str], *arguments: Any) -> 
     if isinstance(getattr(type(callee), "__call__", None), Operation):  # noqa: B004
         emit = callee.__call__
     if emit is None:
-        raise UsageError(f"{callee!r} cannot be called in a kernel: build what it makes outside.")
+        raise UsageError(
+            f"{callee!r} cannot be called in a kernel: call one of its methods, or build what it "
+            "makes outside."
+        )
     split = len(arguments) - len(keywords)
     positional, named = arguments[:split], dict(zip(keywords, arguments[split:], strict=True))
     try:
