@@ -64,6 +64,11 @@ class Scalar(Static):
         return -self.max if self.is_float else -self.sign_bit * self.is_signed
 
     @cached_property
+    def unit_bytes(self) -> int:
+        """The least memory that can be addressed and holds one."""
+        return max(self.bits // 8, 1)
+
+    @cached_property
     def code(self) -> Scalar:
         """The smallest unsigned machine integer that holds this scalar's bits."""
         return unsigned(max(self.bits, 8))

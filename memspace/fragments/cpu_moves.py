@@ -63,7 +63,7 @@ class CpuMover:
             result = FragmentValue(fragment, filled(rounded, fragment.major, fragment.minor))
 
             def move(number: Value, pointer: Pointer, column: Value) -> None:
-                words = fragment.rounded(memory.load(pointer, scalar.code.bits // 8))
+                words = fragment.rounded(memory.load(pointer, scalar.unit_bytes))
                 if scalar.bits < 8:
                     words >>= as_value(column * scalar.bits & 7, uint32)
                 codes = Lanes(scalar.code, 1, words).codes

@@ -133,7 +133,7 @@ class Mover:
         def move(band: Lanes, runs: list[EdgeRun]) -> Lanes:
             filled, units = band.words[0], []
             for pointer, count in runs:
-                words = memory.load(pointer, scalar.code.bits // 8, route, count != 0)
+                words = memory.load(pointer, scalar.unit_bytes, route, count != 0)
                 if scalar.bits < 8:
                     mask = (1 << as_value(count * scalar.bits, uint32)) - 1
                     words = words & mask | filled & ~mask

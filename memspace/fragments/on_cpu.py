@@ -50,7 +50,7 @@ class Matrix:
 
     @classmethod
     def empty(cls, scalar: Scalar, major: int, minor: int) -> Matrix:
-        nbytes = major * minor * scalar.code.bits // 8
+        nbytes = major * minor * scalar.unit_bytes
         return cls(scalar, major, minor, Pointer(cpu().allocate(nbytes)))
 
     def get(self, first: Number, count: int = 1) -> Lanes:

@@ -190,7 +190,7 @@ class Placement:
         stride, leading = self.footprint.stride, self.coordinates[: self._outer_axes]
         if stride is None:
             leading += (row,)
-        unit_bytes = self.caller.scalar.code.bits // 8
+        unit_bytes = self.caller.scalar.unit_bytes
         return open_row(self.caller, self.array, leading).run(
             column + row * (stride or 0), unit_bytes
         )[0]

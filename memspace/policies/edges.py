@@ -54,7 +54,7 @@ def store_shifted(start: Pointer, words: Value, unit_bytes: int, route: Route) -
 def store_wrapped(
     start: Pointer, words: Value, room_bytes: Number, row_bytes: int, unit_bytes: int, route: Route
 ) -> None:
-    """Aligned words, of which those past `room_bytes` (at least a unit) go `row_bytes` earlier.
+    """One aligned access's words. Those past `room_bytes`, a unit or more, go `row_bytes` earlier.
 
     Each store takes the half of what is left that does not hold the room's last unit.
     """

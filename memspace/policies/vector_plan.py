@@ -189,7 +189,7 @@ class VectorPlan(Plan):
                 is_interior &= rule.holds
         if self._takes_any_alignment(row):
             is_aligned = self._skew(index) == 0 if self.access_size > 1 else True
-            is_aligned &= pointer.misalignment(self._unit_bytes) == 0
+            is_aligned &= pointer.misalignment(self.scalar.unit_bytes) == 0
         else:
             is_aligned = self._misfit(row, pointer, index) == 0
         if span:
@@ -203,10 +203,6 @@ class VectorPlan(Plan):
         # Within one item of a strided array, only an aligned access is known to be contiguous.
         in_one_item = isinstance(row, ArrayRow) and row.array.item_bytes % self.nbytes == 0
         return builder().takes_any_alignment and not in_one_item
-
-    @property
-    def _unit_bytes(self) -> int:
-        return max(self.scalar.bits // 8, 1)
 
     def _open_window(self, site: Site, skew: Number, *rules: Rule) -> tuple[Window, Number]:
         """An edge call's lanes, and whether it has any to touch and has passed its checks."""
@@ -222,7 +218,7 @@ class VectorPlan(Plan):
         lanes = self.access_size, index - skew, low + shift, high + shift
         window = Window(site.row, self.scalar, self.packing, route, *lanes)
         # A lone scalar that has missed the fast path is outside the array, or an error.
-        is_lone = self.access_size == 1 and self.nbytes == self._unit_bytes
+        is_lone = self.access_size == 1 and self.nbytes == self.scalar.unit_bytes
         return window, not is_lone and valid & (low < high)
 
     def _read(self, pointer: Pointer, index: Number, where: Number = True) -> Value:
@@ -269,7 +265,7 @@ class VectorPlan(Plan):
         start = bytes_before(site.index - skew, self.scalar) - skipped
         spare = bytes_before(row.length, self.scalar) - (self.nbytes + width)
         applies = site.is_interior & (start >= 0) & (start <= spare)
-        applies &= (skipped & self._unit_bytes - 1) == 0
+        applies &= (skipped & self.scalar.unit_bytes - 1) == 0
         if self.packing is not LOW_FIRST:
             applies &= skew == 0
 
@@ -312,7 +308,7 @@ class VectorPlan(Plan):
                 site.index,
             )
             window, touches = self._open_window(site, 0, own_bytes)
-            write = partial(self.write, nbytes=self._unit_bytes, route=window.route)
+            write = partial(self.write, nbytes=self.scalar.unit_bytes, route=window.route)
             when(touches, lambda: window.store(words, write))
 
         self.write(site.pointer, words, self.nbytes, self.route, site.is_fast)
@@ -323,15 +319,15 @@ class VectorPlan(Plan):
         is_plain = self.writes_plain_bytes and not builder().takes_any_alignment
         if (
             not is_plain
-            or self._unit_bytes >= 4
+            or self.scalar.unit_bytes >= 4
             or self.width_bytes < 8
             or not isinstance(site.row, ArrayRow)
         ):
             return False
         applies = site.is_interior & (self._skew(site.index) == 0)
-        applies &= site.pointer.misalignment(self._unit_bytes) == 0
+        applies &= site.pointer.misalignment(self.scalar.unit_bytes) == 0
         route = replace(self.route, edge=True)
-        when(applies, lambda: store_shifted(site.pointer, words, self._unit_bytes, route))
+        when(applies, lambda: store_shifted(site.pointer, words, self.scalar.unit_bytes, route))
         return applies
 
     def overhang(self, array: Any, index: Any, align: Any) -> Number:

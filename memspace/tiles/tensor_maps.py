@@ -46,7 +46,7 @@ def encode(tile: TileType, interface: dict[str, Any]) -> bytes | None:
     """The tensor map of an array, from its CUDA interface, unless TMA cannot address it."""
     from cuda.bindings import driver
 
-    item_bytes, unit_bytes = int(interface["typestr"][2:]), tile.scalar.code.bits // 8
+    item_bytes, unit_bytes = int(interface["typestr"][2:]), tile.scalar.unit_bytes
     address, shape = interface["data"][0], interface["shape"]
     strides = interface.get("strides") or tuple(
         item_bytes * int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))

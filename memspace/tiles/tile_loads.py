@@ -19,7 +19,6 @@ from ..vector.emit.values import Number, as_value, clamp, convert, negate, selec
 from ..vector.markers import EDGE
 from ..vector.scalars import int32, uint32
 from .shared_tile import SHARED
-from .team import vector_plan
 from .transfer import GLOBAL, Chunk, Places, Transfer
 
 ASYNC_NEEDS = Needs(80)
@@ -56,58 +55,63 @@ class TileLoad:
     def start_whole(self) -> None:
         """For a tile that is aligned and inside the array."""
         is_whole, chunks = self.transfer.is_whole, self.transfer.chunks
-
-        def start(where: Number) -> None:
-            for chunk in chunks(keeps_rows=self.in_pipeline):
-                self._start_async(chunk, where)
-
-        if not self.is_async:
-            when(is_whole, lambda: self._stage_aligned(list(chunks())))
-        elif self.in_pipeline:  # without a branch, the assembler makes a step shorter
-            start(is_whole)
+        if self.is_async and self.in_pipeline:  # without a branch, a step is shorter
+            for chunk in chunks(keeps_rows=True):
+                self._start_async(chunk, is_whole)
         else:
-            when(is_whole, partial(start, True))
+            when(is_whole, lambda: self.start_aligned(list(chunks())))
 
-    def start_edge(self) -> None:
-        """For any other tile."""
-        is_edge = self.transfer.valid & negate(self.transfer.is_whole)
-        when(is_edge, lambda: replace(self, transfer=self.transfer.pinned())._at_edge())
+    def start_other(self) -> None:
+        """For a tile that is misaligned, or at an edge."""
+        is_other = self.transfer.valid & negate(self.transfer.is_whole)
+        when(is_other, lambda: replace(self, transfer=self.transfer.pinned())._not_whole())
 
-    def _at_edge(self) -> None:
+    def _not_whole(self) -> None:
         transfer, zero_fills = self.transfer, False
         if self.is_async and is_zero(self.fill):
             zero_fills = transfer.is_aligned & (transfer.origin[-1] >= 0)
         when(zero_fills, partial(transfer.for_chunks, self._zero_filled))
-        when(negate(zero_fills), self._through_registers)
+        when(negate(zero_fills), self._by_shifts)
 
-    def _through_registers(self) -> None:
-        """Aligned loads and shifts wherever they stay in the array, and masked calls elsewhere."""
-        transfer = self.transfer
-        shifts = transfer.nbytes >= 4 and transfer.is_plain
-        is_inner = not self.in_pipeline and shifts & transfer.is_inside(transfer.lanes)
-        when(is_inner, lambda: self._stage_shifted(transfer.chunks()))
+    @property
+    def shifts(self) -> Number:
+        """Whether misaligned chunks can be had by aligned loads."""
+        return self.transfer.nbytes >= 4 and self.transfer.is_plain
+
+    def _by_shifts(self) -> None:
+        """Aligned loads wherever they stay in the array, and masked calls elsewhere."""
+        transfer, shifts = self.transfer, self.shifts
+        is_inner = not self.in_pipeline and shifts & transfer.is_inside(margin=transfer.lanes)
+        when(is_inner, lambda: self.start_misaligned(transfer.chunks()))
         when(negate(is_inner), partial(self._by_chunks, shifts))
 
     def _by_chunks(self, shifts: Number) -> None:
         transfer, box = self.transfer, self._shiftable()
         last = (*(size - 1 for size in transfer.shape[:-1]), transfer.shape[-1] - transfer.lanes)
+        has_columns = shifts & (box[-1][0] == 0) & (box[-1][1] > last[-1])
 
         def within(chunk: Chunk) -> Chunk:
             return chunk._replace(exists=chunk.exists & _is_within(box, chunk.places))
 
         def shift() -> None:
             if self.in_pipeline:  # whose loop has no registers to spare
-                return transfer.for_chunks(lambda chunk: self._stage_shifted([within(chunk)]))
-            self._stage_shifted(map(within, transfer.chunks()))
+                return transfer.for_chunks(lambda chunk: self.start_misaligned([within(chunk)]))
+            self.start_misaligned(map(within, transfer.chunks()))
 
         def rest(chunk: Chunk) -> None:
             is_done = shifts & _is_within(box, chunk.places)
             when(chunk.exists & negate(is_done), partial(self._masked, chunk))
 
+        def absent(chunk: Chunk) -> None:
+            filled = transfer.caller.fill(self.fill, transfer.scalar).broadcast(transfer.lanes)
+            where = chunk.exists & negate(_is_within(box, chunk.places))
+            memory.store(chunk.in_tile, filled.words, transfer.nbytes, SHARED, where)
+
         when(shifts, shift)
+        has_rows = _is_within(box, (0,) * len(last)) & _is_within(box, last)
+        when(has_columns & negate(has_rows), partial(transfer.for_chunks, absent))
         # What is left to read is a column or two, which is soonest done by a thread for each row.
-        is_all_done = shifts & _is_within(box, (0,) * len(last)) & _is_within(box, last)
-        when(negate(is_all_done), partial(transfer.for_chunks, rest, downwards=shifts))
+        when(negate(has_columns), partial(transfer.for_chunks, rest, downwards=shifts))
 
     def _shiftable(self) -> Box:
         """Where a chunk is in the array with room for another on each side. It is in int32s."""
@@ -135,15 +139,19 @@ class TileLoad:
         lanes = select(has_row, clamp(transfer.extents[-1] - index[-1], 0, transfer.lanes), 0)
         self._start_async(chunk, size_bytes=bytes_before(lanes, transfer.scalar))
 
-    def _stage_aligned(self, chunks: list[Chunk]) -> None:
+    def start_aligned(self, chunks: list[Chunk]) -> None:
         """With all the loads in flight at once."""
+        if self.is_async:
+            for chunk in chunks:
+                self._start_async(chunk)
+            return
         nbytes = self.transfer.nbytes
         loaded = [memory.load(chunk.in_array, nbytes, GLOBAL, chunk.exists) for chunk in chunks]
         for chunk, words in zip(chunks, loaded, strict=True):
             memory.store(chunk.in_tile, words, nbytes, SHARED, chunk.exists)
 
-    def _stage_shifted(self, chunks: Iterable[Chunk]) -> None:
-        """Two aligned loads for each. A batch's are all issued before a shift waits for any."""
+    def start_misaligned(self, chunks: Iterable[Chunk]) -> None:
+        """As `load_shifted` does, but a batch's loads are all issued before any shift waits."""
         nbytes, chunks = self.transfer.nbytes, iter(chunks)
         route = Route("global", _WHOLE_LINES, max_bytes=nbytes, edge=True)
         while batch := list(islice(chunks, _SHIFTED_BATCH)):
@@ -155,9 +163,12 @@ class TileLoad:
                 shifted = shift_down(words, chunk.misalignment_bytes * 8, nbytes * 8)
                 memory.store(chunk.in_tile, shifted, nbytes, SHARED, chunk.exists)
 
+    def column_of(self, chunk: Chunk) -> Number:
+        """Where a chunk's scalars start in the array, from the tile's first column."""
+        return chunk.places[-1]
+
     def _masked(self, chunk: Chunk) -> None:
-        transfer, checked = self.transfer, self.transfer.caller.checked
-        plan = vector_plan("TileCopy's Load", transfer.scalar, transfer.lanes, checked, "global")
-        index, has_row = transfer.in_array(chunk.places)
-        vector = plan.load_masked(transfer.array, index, self.fill, None, has_row)
+        transfer = self.transfer
+        index, has_row = transfer.in_array((*chunk.places[:-1], self.column_of(chunk)))
+        vector = transfer.plan.load_masked(transfer.array, index, self.fill, None, has_row)
         memory.store(chunk.in_tile, vector.payload, transfer.nbytes, SHARED)

@@ -12,7 +12,6 @@ from ..vector.emit.memory import Pointer, Route
 from ..vector.emit.values import Number, Value, concat, negate
 from ..vector.vectors import VectorValue
 from .shared_tile import SHARED
-from .team import vector_plan
 from .transfer import GLOBAL, Chunk, Transfer
 
 _EDGE = Route("global", edge=True)
@@ -28,8 +27,9 @@ def store_tile(transfer: Transfer, where: Number) -> None:
 
     def otherwise() -> None:
         rare = transfer.pinned()
-        is_narrow = rare.unit_bytes < 4 <= rare.nbytes  # wider scalars are faster one by one
-        realigns = is_narrow and rare.is_aligned_to(rare.unit_bytes) & rare.is_inside()
+        unit_bytes = rare.scalar.unit_bytes
+        pays = unit_bytes < 4  # wider scalars are faster stored one by one
+        realigns = pays and rare.nbytes >= 4 and rare.is_aligned_to(unit_bytes) & rare.is_inside()
         when(realigns, partial(_realigned, rare))
         when(negate(realigns), partial(rare.for_chunks, partial(_masked, rare)))
 
@@ -57,8 +57,8 @@ def _realigned(transfer: Transfer) -> None:
 
     def ends(chunk: Chunk) -> None:
         start, words, lead_bytes = cut(chunk, 0)
-        row_bytes = nbytes * transfer.grid[-1]
-        store_wrapped(start, words, nbytes - lead_bytes, row_bytes, transfer.unit_bytes, _EDGE)
+        row_bytes, unit_bytes = nbytes * transfer.grid[-1], transfer.scalar.unit_bytes
+        store_wrapped(start, words, nbytes - lead_bytes, row_bytes, unit_bytes, _EDGE)
 
     if last_column:
         transfer.for_chunks(
@@ -68,8 +68,7 @@ def _realigned(transfer: Transfer) -> None:
 
 
 def _masked(transfer: Transfer, chunk: Chunk) -> None:
-    checked = transfer.caller.checked
-    plan = vector_plan("TileCopy's Store", transfer.scalar, transfer.lanes, checked, "global")
+    plan = transfer.plan
     index, has_row = transfer.in_array(chunk.places)
     vector = VectorValue(plan.access_type, _read(transfer, chunk))
     plan.store_masked(transfer.array, index, vector, None, has_row & chunk.exists)

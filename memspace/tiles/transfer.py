@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..policies.rows import FAR, ArrayRow, Caller, axis_rules, bytes_before, fits
+from ..policies.vector_plan import VectorPlan
 from ..vector.emit.flow import loop
 from ..vector.emit.memory import Array, Pointer, Route
 from ..vector.emit.ptx import kept, pinned
@@ -20,7 +21,7 @@ from ..vector.emit.values import Number, clamp, convert, in_range, select
 from ..vector.scalars import int64, uint32
 from .layouts import floor_divmod
 from .shared_tile import SharedTile, TileType
-from .team import check_agreement
+from .team import check_agreement, vector_plan
 
 GLOBAL = Route("global")
 
@@ -78,7 +79,6 @@ class Transfer:
         self.shape, self.scalar = tile.type.shape, caller.scalar
         self.nbytes = chunk_bytes(tile.type)
         self.lanes = self.nbytes * 8 // self.scalar.bits
-        self.unit_bytes = max(self.scalar.bits // 8, 1)
         self.grid = (*self.shape[:-1], self.shape[-1] // self.lanes)
         self.index = caller.coordinates(array, index)
         if len(self.index) < len(self.shape):
@@ -100,6 +100,12 @@ class Transfer:
         )
         self.is_aligned = self.is_aligned_to(self.nbytes)
         self.is_whole = self.is_aligned & self.is_inside()
+
+    @property
+    def plan(self) -> VectorPlan:
+        """For a chunk that needs a masked call."""
+        name = "TileCopy's Store" if self.caller.writes else "TileCopy's Load"
+        return vector_plan(name, self.scalar, self.lanes, self.caller.checked, "global")
 
     def pinned(self) -> Transfer:
         """For a rare path, whose arithmetic must not be moved into the common one or its loop."""

@@ -7,6 +7,7 @@ from reference import array_of, codes_of, holder, random_array
 from targets import Guarded, Prepared, aligned
 
 import memspace as ms
+from memspace.tracing import on_device
 
 METHODS = ["registers", "cp.async", "tma"]
 # (scalar, shape, threads, layout)
@@ -199,16 +200,45 @@ def test_a_store_to_rows_of_every_misalignment(cuda_target, scalar, shape, threa
     assert (out == expected).all()
 
 
-def test_only_the_ends_of_misaligned_rows_are_stored_narrowly():
-    copy = ms.TileCopy(ms.uint8, (16, 256), 32)
+@pytest.mark.parametrize(
+    "scalar, length, ends", [(ms.uint8, 256, [8, 4, 2, 1, 1]), (ms.uint16, 128, [8, 4, 2, 2])]
+)
+def test_only_the_ends_of_misaligned_rows_are_stored_narrowly(scalar, length, ends):
+    copy = ms.TileCopy(scalar, (16, length), 32)
 
     def kernel(out):
         copy.store(out, (0, 0), copy.tile())
 
-    trace = ms.trace(kernel, 1, 32, np.zeros((16, 257), np.uint8))
+    trace = ms.trace(kernel, 1, 32, np.zeros((16, length + 1), scalar.name))
     requests = trace.select(op="store").requests
     widths = Counter(request.nbytes for request in requests for _ in request.addresses)
-    assert widths == {16: 16 * 15, 8: 16, 4: 16, 2: 16, 1: 16 * 2}
+    assert widths == Counter(([16] * 15 + ends) * 16)
+
+
+def test_a_store_to_misaligned_items_is_refused(simulator):
+    copy = ms.TileCopy(ms.uint16, (2, 8), 2)
+    out = aligned(np.zeros(33, np.uint8))[1:].view(np.uint16).reshape(2, 8)
+    with pytest.raises(ValueError, match="items are misaligned"):
+        simulator.launch(lambda out: copy.store(out, (0, 0), copy.tile()), 1, 2, out)
+
+
+@pytest.mark.parametrize("column", [0, 15, 16, 17, 18, 33])
+def test_shifted_loads_stay_inside_the_rows(column):
+    copy, pitch, length = ms.TileCopy(ms.uint8, (16, 32), 32), 129, 65
+
+    def kernel(array):
+        copy.load(array, (0, column), copy.tile())
+
+    trace = ms.trace(kernel, 1, 32, on_device(np.zeros((16, pitch), np.uint8))[:, :length])
+    requests = trace.select(op="load").requests
+    assert (
+        max(start % pitch + r.nbytes for r in requests for start in r.addresses.values()) <= length
+    )
+
+
+def test_shifted_loads_fetch_whole_lines(compiler):
+    kernel, arguments = round_trip(ms.TileCopy(ms.float32, (32, 32), 128, method="registers"))
+    assert "LDG.E.LTC128B.128" in ms.inspect(compiler.jit(kernel), arguments).sass
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -238,7 +268,7 @@ def test_a_pipeline_gives_the_tiles_in_order(cuda_target, method, stages, lead):
     assert (out == padded * 1000 + np.pad(vector, (0, 62)).reshape(11, 32)).all()
 
 
-LINE = ms.TileCopy(ms.int32, 8, 2)
+LINE, NIBBLES = ms.TileCopy(ms.int32, 8, 2), ms.TileCopy(ms.int4, 8, 2)
 RING, BY_TMA = ms.Pipeline(LINE, stages=2), ms.TileCopy(ms.int32, 8, 2, method="tma")
 
 
@@ -266,6 +296,7 @@ def fetches_too_far_ahead(array):
         (lambda array: RING.open().wait(), ValueError, "nothing has been fetched"),
         (lambda array: RING.open().fetch(array), ms.UsageError, "an array and an index"),
         (lambda array: BY_TMA.load(array, 0, BY_TMA.tile()), ms.UsageError, "copy.prepare"),
+        (lambda array: NIBBLES.tile().__setitem__(0, 1), ms.UsageError, "write whole bytes"),
         (lambda array: LINE.load(array, 0, array), ms.UsageError, "use copy.tile"),
         (
             lambda array: BY_TMA.load((array, np.empty((7, 0), np.uint8)), 0, BY_TMA.tile()),
