@@ -12,6 +12,7 @@ from typing import Any
 
 from ..vector.emit import memory
 from ..vector.emit.funnel import shift_down
+from ..vector.emit.memory import Pointer
 from ..vector.emit.records import Record, RecordType
 from ..vector.emit.values import Number, Value, as_value, concat, select
 from ..vector.lanes import WORD_BITS
@@ -25,6 +26,10 @@ from .transfer import Chunk
 
 # After the scalars come two words: the first row's skew, and how much each row adds to it.
 _SKEWS_BYTES = 8
+
+
+def _skews_of(raw: SharedTile) -> Pointer:
+    return raw.payload + raw.type.nbytes
 
 
 class SkewedTile(Record):
@@ -85,24 +90,28 @@ class _Unskewing(SharedTile):
 
     @cached_property
     def _skews(self) -> Value:
-        return memory.load(self.payload + self.type.nbytes, _SKEWS_BYTES, SHARED)
+        return memory.load(_skews_of(self), _SKEWS_BYTES, SHARED)
 
     def read_words(
         self, corner: Corner, step: tuple[int, int], starts: Starts, nbytes: int
     ) -> Value:
+        """The aligned words around some scalars, shifted down to them."""
         scalar, (row, column), (down, across) = self.type.scalar, corner, step
         first, growth = self._skews[0], self._skews[1]
-        if not starts or starts[0].step * scalar.unit_bytes % CHUNK_BYTES:
-            first += as_value(row, uint32) * growth  # otherwise all blocks are skewed alike
-        width, is_narrow = max(scalar.unit_bytes, 4), scalar.unit_bytes < 4
-        lanes, skew_bytes = width * 8 // scalar.bits, first + growth * down & CHUNK_BYTES - width
-        start = (as_value(column, uint32) + across & -lanes % 2**32) + skew_bytes * 8 // scalar.bits
-        starts = starts and (starts[0], range(0, self.type.shape[1], lanes))
+        are_blocks_alike = starts and starts[0].step * scalar.unit_bytes % CHUNK_BYTES == 0
+        if not are_blocks_alike:
+            first += as_value(row, uint32) * growth
+        word_bytes, is_narrow = max(scalar.unit_bytes, 4), scalar.unit_bytes < 4
+        word_lanes = word_bytes * 8 // scalar.bits
+        skew_bytes = first + growth * down & CHUNK_BYTES - word_bytes  # its whole words
+        start = (as_value(column, uint32) + across) // word_lanes * word_lanes
+        start += skew_bytes * 8 // scalar.bits
+        starts = starts and (starts[0], range(0, self.type.shape[1], word_lanes))
         pointers = (
-            self.pointer((row, start + k * lanes), (down, 0), starts)
-            for k in range(max(nbytes // width, 1) + is_narrow)
+            self.pointer((row, start + k * word_lanes), (down, 0), starts)
+            for k in range(max(nbytes // word_bytes, 1) + is_narrow)
         )
-        words = concat([memory.load(pointer, width, SHARED) for pointer in pointers])
+        words = concat([memory.load(pointer, word_bytes, SHARED) for pointer in pointers])
         if is_narrow:  # rows four apart need the same shift
             words = shift_down(words, (first + growth * (down % 4)) * 8, WORD_BITS)
         if nbytes < 4:
@@ -117,10 +126,7 @@ class SkewedLoad(TileLoad):
         transfer, tile = self.transfer, self.transfer.tile
         (pitch,), first = transfer.stride_bytes, transfer.corner.misalignment(CHUNK_BYTES)
         skews = [as_value(self._skew_bytes(x), uint32) for x in (first, pitch & CHUNK_BYTES - 1)]
-        is_leader = transfer.thread == 0
-        memory.store(
-            tile.payload + tile.type.nbytes, concat(skews), _SKEWS_BYTES, SHARED, is_leader
-        )
+        memory.store(_skews_of(tile), concat(skews), _SKEWS_BYTES, SHARED, transfer.thread == 0)
         super().start_whole()
 
     def _skew_bytes(self, misalignment_bytes: Number) -> Number:
