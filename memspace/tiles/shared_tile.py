@@ -194,7 +194,10 @@ class SharedTile(RowSource):
     @operation
     def column(self, index: Any, lanes: Any) -> VectorValue:
         """A vector from consecutive rows, from `index` on: an access for each, and one check."""
-        caller = Caller("column", self.type.scalar, "shared", writes=False, checked=True)
+        return self.read_down("column", index, lanes)
+
+    def read_down(self, name: str, index: Any, lanes: Any) -> VectorValue:
+        caller = Caller(name, self.type.scalar, "shared", writes=False, checked=True)
         places = self._corner(caller, index, (lanes, 1), is_aligned=False)
         return VectorValue.of(gather([self._read(places, (k, 0), (), 1) for k in range(lanes)]))
 

@@ -15,6 +15,7 @@ from ..vector.emit.funnel import shift_down
 from ..vector.emit.memory import Pointer
 from ..vector.emit.records import Record, RecordType
 from ..vector.emit.values import Number, Value, as_value, concat, select
+from ..vector.errors import UsageError
 from ..vector.lanes import WORD_BITS
 from ..vector.operation import operation
 from ..vector.scalars import uint32
@@ -37,7 +38,12 @@ class SkewedTile(Record):
 
     @operation
     def __getitem__(self, index: Any) -> Any:
-        return self.column(index, 1)[0]
+        name = f"a skewed tile, {CHUNK_BYTES} bytes narrower than its copy"
+        return _Unskewing(self.type.raw, self.payload).read_down(name, index, 1)[0]
+
+    @operation
+    def __setitem__(self, index: Any, number: Any) -> None:
+        raise UsageError(f"{self!r} cannot be written: leave the copy's method out.")
 
     @operation
     def column(self, index: Any, lanes: Any) -> VectorValue:
@@ -71,7 +77,7 @@ class SkewedType(RecordType):
         return None
 
     def __repr__(self) -> str:
-        return f"skewed {self.raw}"
+        return f"skewed {self.raw} (which only [], column and transposed can read)"
 
 
 class _Unskewing(SharedTile):

@@ -106,7 +106,8 @@ def test_it_is_asynchronous_where_it_can_be(compiler, arch, is_async):
     [
         (lambda x: SKEWED.store(x, (0, 0), SKEWED.tile()), ms.UsageError, "only be loaded"),
         (lambda x: load(SKEWED.tile(), (0, 0)), ms.UsageError, "a skewed tile of uint8"),
-        (lambda x: SKEWED.tile()[0, 48], IndexError, "out of bounds"),
+        (lambda x: SKEWED.tile()[0, 48], IndexError, "narrower than its copy.*out of bounds"),
+        (lambda x: SKEWED.tile().__setitem__((0, 0), 1), ms.UsageError, "cannot be written"),
     ],
 )
 def test_misuse(simulator, kernel, error, complaint):
