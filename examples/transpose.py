@@ -25,9 +25,9 @@ def transpose_kernel(scalar, is_aligned, tile, threads):
     if threads & threads - 1 or not across or columns % across or rows % lanes or 32 % row_threads:
         raise ValueError(f"{threads} threads cannot share out a tile of {tile} x {scalar}.")
     first, second, third, fourth = (tuple(range(k * lanes, (k + 1) * lanes)) for k in range(4))
-    # Where the result's rows are not aligned, a thread writes from the next aligned address on,
-    # with lanes from its neighbour, and the tiles overlap. Tall ones start their rows on whole
-    # sectors, of two accesses, because L2 is slow to merge a sector that two blocks write.
+    # Where the result's rows are not aligned, the tiles overlap, so that each can start them where
+    # they are. One tall enough to spare two accesses starts them on a 32-byte sector, since L2 is
+    # slow to merge a sector that two blocks write.
     overlap = 0 if is_aligned else lanes * (2 if row_threads > 8 else 1)
     height, align_bytes = rows - overlap, overlap * scalar.bits // 8
     if not height:
@@ -35,20 +35,27 @@ def transpose_kernel(scalar, is_aligned, tile, threads):
 
     @cuda.jit(device=True, inline="always")
     def write(out, line, top, row, values, length):
-        is_own = line < out.shape[0]
-        if overlap:
+        start, is_own = row, line < out.shape[0]
+        if overlap:  # write from the next aligned address on, with lanes from the next thread
             skipped = -store.overhang(out, (line, top), align_bytes) & overlap - 1
             following = ms.shuffle(values, cuda.threadIdx.x + 1 & 31)
             values = ms.slide(values, following, skipped & lanes - 1)
-            row += skipped & lanes - 1
-            is_own &= (row >= skipped) & (row - skipped < height)
-        store.masked(out, (line, top + row), values, length, is_own)
+            start = row + (skipped & lanes - 1)
+            is_own &= (start - skipped & rows - 1) < height
+        store.masked(out, (line, top + start), values, length, is_own)
 
     # Without bounds the assembler saves registers by making the loads wait for each other.
     @cuda.jit(**{} if "simulator" in cuda.jit.__module__ else {"launch_bounds": (threads, 3)})
-    def kernel(source, out, length):
-        band = (cuda.blockIdx.y if cuda.blockIdx.y else cuda.gridDim.y) - 1  # the slow edge first
-        top, left = cuda.blockIdx.x * height - overlap, band * columns
+    def kernel(source, out, length, bands):
+        # The tiles at the edges are slow, so none is left until last: the top and bottom ones run
+        # some bands ahead, and the last band comes first.
+        top, turn = cuda.blockIdx.x * height - overlap, cuda.blockIdx.y
+        if overlap:
+            if top >= 0 and top + rows <= length:
+                turn -= cuda.gridDim.y - bands
+            if turn < 0 or turn >= bands:
+                return
+        left = ((turn if turn else bands) - 1) * columns
         thread, staged = cuda.threadIdx.x & threads - 1, copy.tile()
         row, own_column = thread % row_threads * lanes, thread // row_threads * together
         copy.load(source, (top, left), staged)
@@ -63,7 +70,9 @@ def transpose_kernel(scalar, is_aligned, tile, threads):
                 write(out, line + 3, top, row, block.take(fourth), length)
 
     def grid(length, width):
-        return -(-(length + overlap) // height), -(-width // columns)
+        """The blocks, and the bands of columns."""
+        bands = -(-width // columns)
+        return (-(-(length + overlap) // height), bands + (bands // 24 if overlap else 0)), bands
 
     return kernel, grid
 
@@ -82,8 +91,9 @@ def transpose(source, out, scalar, tile=None, threads=256):
     is_aligned = out.strides[0] % 16 == 0
     tile = tile or (TILES if is_aligned else MISALIGNED_TILES)[scalar.bits]
     kernel, grid = transpose_kernel(scalar, is_aligned, tile, threads)
-    if grid(length, width)[1] <= MAX_BANDS:
-        kernel[grid(length, width), threads](source, out, length)
+    blocks, bands = grid(length, width)
+    if blocks[1] <= MAX_BANDS:
+        kernel[blocks, threads](source, out, length, bands)
     else:
         half = width // 256 * 128  # whole items, and still aligned
         transpose(source[:, : items(source, half)], out[:half], scalar, tile, threads)

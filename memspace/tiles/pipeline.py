@@ -22,9 +22,10 @@ from ..vector.operation import operation
 from ..vector.scalars import int64, uint32
 from ..vector.static import Static, whole_number
 from . import tensor_maps
-from .shared_tile import NOT_READY
+from .shared_tile import NOT_READY, SharedTile
 from .team import check_block
 from .tile_copy import TileCopy
+from .tile_loads import TileLoad
 
 MAX_STAGES = 8
 
@@ -59,17 +60,17 @@ class Stages(Record):
         state = cpu().simulated_thread().state
         return Pointer(None) if state is None else state["stages", self.payload.address]
 
-    def _tiles(self, stage: Number) -> list[Record]:
+    def _tiles(self, stage: Number) -> list[SharedTile]:
         pipeline = self.type.pipeline
         start = self._memory() + stage * pipeline.tile_offsets[-1]
         places = zip(pipeline.copies, pipeline.tile_offsets, strict=False)
-        return [copy.record_type.wrap(start + offset) for copy, offset in places]
+        return [SharedTile(copy.tile_type, start + offset) for copy, offset in places]
 
     def _barrier(self, stage: Number) -> Pointer:
         pipeline = self.type.pipeline
         return self._memory() + pipeline.stages * pipeline.tile_offsets[-1] + stage * mbarrier.BYTES
 
-    def _allow_only(self, ready: list[Record]) -> None:
+    def _allow_only(self, ready: list[SharedTile]) -> None:
         """The simulator's copies are done at once, so it is told what the GPU would race on."""
         if not on_gpu() and (state := cpu().simulated_thread().state) is not None:
             every = [
@@ -122,8 +123,8 @@ class Stages(Record):
             transfer, tensor_map = copy.transfer(*sources[2 * k : 2 * k + 2], tile, writes=False)
             if copy.uses_tma:
                 self._acquire_once(k, tensor_map.data)
-            barrier = self._barrier(stage)
-            others.append(copy.start(transfer, fill, tensor_map, barrier, in_pipeline=True))
+            load = TileLoad(transfer, fill, copy.is_async, in_pipeline=True)
+            others.append(copy.start(load, tensor_map, self._barrier(stage)))
         for start_other in others:  # their branches come after all that has none
             start_other()
         if pipeline.is_async:
@@ -182,16 +183,13 @@ class Pipeline(Static):
 
     @property
     def _align_bytes(self) -> int:
-        return max(copy.record_type.align_bytes for copy in self.copies)
+        return max(copy.tile_type.align_bytes for copy in self.copies)
 
     @cached_property
     def tile_offsets(self) -> tuple[int, ...]:
         """Where each tile starts in a stage, and then the stage's size."""
         align = self._align_bytes
-        return (
-            0,
-            *accumulate(-(-copy.record_type.nbytes // align) * align for copy in self.copies),
-        )
+        return (0, *accumulate(-(-copy.tile_type.nbytes // align) * align for copy in self.copies))
 
     @property
     def nbytes(self) -> int:

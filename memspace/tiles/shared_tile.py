@@ -18,7 +18,7 @@ from ..vector.emit.builder import builder, cpu, on_gpu
 from ..vector.emit.checks import Rule
 from ..vector.emit.memory import Array, Pointer, Route
 from ..vector.emit.records import RecordType
-from ..vector.emit.values import Number, Value, as_value, convert, select
+from ..vector.emit.values import Number, as_value, convert, select
 from ..vector.errors import PolicyError, UsageError
 from ..vector.lanes import Lanes, gather
 from ..vector.operation import operation
@@ -29,7 +29,6 @@ from .layouts import CHUNK_BYTES, KernelLayout, floor_divmod, offset_in, row_maj
 SHARED = Route("shared")
 NOT_READY = "stages that are not ready"  # in a simulated thread's state: their addresses
 
-Corner = tuple[Number, ...]
 Starts = tuple[range, ...]
 
 
@@ -107,14 +106,11 @@ class SharedTile(RowSource):
                 places[axis] += amount
             else:
                 distance += fixed
-        offset = self.offset_of([convert(x, uint32) for x in places])
+        offset = offset_in(tile.layout, tile.coordinate([convert(x, uint32) for x in places]))
         start = self.payload + (
             bytes_before(offset, tile.scalar) ^ bytes_before(flipped, tile.scalar)
         )
         return start + bytes_before(distance, tile.scalar)
-
-    def offset_of(self, places: list[Number]) -> Number:
-        return offset_in(self.type.layout, self.type.coordinate(places))
 
     def as_array(self, caller: Caller) -> Array:
         self.admit(caller)
@@ -145,15 +141,17 @@ class SharedTile(RowSource):
         store = _single(Store, self.type.scalar)
         store(self, index, store.access_type.fill(number))
 
-    def _corner(self, caller: Caller, index: Any, shape: Any, is_aligned: bool) -> Corner:
+    def _corner(
+        self, caller: Caller, index: Any, shape: Any, is_aligned: bool
+    ) -> tuple[Number, ...]:
         """The checked start of some rows and columns, or else the tile's own."""
-        rows, columns = shape
-        if len(self.shape) < 2 or not all(
+        tile, (rows, columns) = self.type, shape
+        if len(tile.shape) < 2 or not all(
             type(size) is int and 0 < size <= extent
-            for size, extent in zip(shape, self.shape[-2:], strict=True)
+            for size, extent in zip(shape, tile.shape[-2:], strict=True)
         ):
             raise caller.refuse(
-                f"it was asked for {rows!r} x {columns!r} of a tile of {self.shape}, but needs a "
+                f"it was asked for {rows!r} x {columns!r} of a tile of {tile.shape}, but needs a "
                 "tile with rows, and constant ints that fit in it."
             )
         places = caller.coordinates(self, index)
@@ -165,7 +163,7 @@ class SharedTile(RowSource):
                 place,
             )
             for name, place, size, extent in zip(
-                ("rows", "columns"), places[-2:], shape, self.shape[-2:], strict=True
+                ("rows", "columns"), places[-2:], shape, tile.shape[-2:], strict=True
             )
         ]
         if is_aligned:
@@ -177,14 +175,9 @@ class SharedTile(RowSource):
         valid = caller.check(*rules)
         return tuple(select(valid, place, 0) for place in places)
 
-    def read_words(
-        self, corner: Corner, step: tuple[int, int], starts: Starts, nbytes: int
-    ) -> Value:
-        return memory.load(self.pointer(corner, step, starts), nbytes, SHARED)
-
-    def _read(self, corner: Corner, step: tuple[int, int], starts: Starts, lanes: int) -> Lanes:
-        scalar, column = self.type.scalar, corner[-1]
-        words = self.read_words(corner, step, starts, max(lanes * scalar.bits // 8, 1))
+    def _read(self, pointer: Pointer, column: Number, lanes: int) -> Lanes:
+        scalar = self.type.scalar
+        words = memory.load(pointer, max(lanes * scalar.bits // 8, 1), SHARED)
         if lanes * scalar.bits < 8:
             words >>= as_value(column * scalar.bits & 7, uint32)
         if lanes == 1:
@@ -194,12 +187,10 @@ class SharedTile(RowSource):
     @operation
     def column(self, index: Any, lanes: Any) -> VectorValue:
         """A vector from consecutive rows, from `index` on: an access for each, and one check."""
-        return self.read_down("column", index, lanes)
-
-    def read_down(self, name: str, index: Any, lanes: Any) -> VectorValue:
-        caller = Caller(name, self.type.scalar, "shared", writes=False, checked=True)
+        caller = Caller("column", self.type.scalar, "shared", writes=False, checked=True)
         places = self._corner(caller, index, (lanes, 1), is_aligned=False)
-        return VectorValue.of(gather([self._read(places, (k, 0), (), 1) for k in range(lanes)]))
+        rows = [self._read(self.pointer(places, (k, 0)), places[-1], 1) for k in range(lanes)]
+        return VectorValue.of(gather(rows))
 
     @operation
     def transposed(self, index: Any, rows: Any, columns: Any) -> VectorValue:
@@ -213,7 +204,8 @@ class SharedTile(RowSource):
         starts = tuple(range(0, extent - size + 1, size) for size, extent in sizes)
 
         def strip(first: int) -> Lanes:
-            return _transposed([self._read(places, (k, first), starts, piece) for k in range(rows)])
+            pointers = (self.pointer(places, (k, first), starts) for k in range(rows))
+            return _transposed([self._read(pointer, places[-1], piece) for pointer in pointers])
 
         return VectorValue.of(gather([strip(first) for first in range(0, columns, piece)]))
 
@@ -307,11 +299,6 @@ class TileType(RecordType):
         return 0
 
     @cached_property
-    def xors_columns(self) -> bool:
-        """Whether an offset is the XOR of its row's first and its column."""
-        return np.array_equal(self.offsets, self.offsets[..., :1] ^ np.arange(self.shape[-1]))
-
-    @cached_property
     def swizzle_bytes(self) -> int | None:
         """The span of the hardware's swizzle that gives this layout: 0 for none, if row-major."""
         layouts, row_bytes = {0: row_major(self.shape)}, self.shape[-1] * self.scalar.bits / 8
@@ -349,13 +336,11 @@ class TileType(RecordType):
     def register_words(self, on_gpu: bool) -> None:
         return None
 
+    def allocate(self) -> SharedTile:
+        return SharedTile(self, Pointer(builder().shared_memory(self.nbytes, self.align_bytes)))
+
     def __repr__(self) -> str:
         return f"tile of {self.scalar} in {self.layout!r}"
-
-
-def allocate(kind: Any) -> Any:
-    """A tile of a type."""
-    return kind.wrap(Pointer(builder().shared_memory(kind.nbytes, kind.align_bytes)))
 
 
 def tile_type(layout: Any, scalar: Any) -> TileType:
@@ -371,4 +356,4 @@ def tile_type(layout: Any, scalar: Any) -> TileType:
 @operation
 def shared_tile(layout: Any, scalar: Any) -> SharedTile:
     """A block's shared array whose coordinates go through `layout`, which counts scalars."""
-    return allocate(tile_type(layout, scalar))
+    return tile_type(layout, scalar).allocate()

@@ -19,7 +19,6 @@ from ..vector.emit.checks import Rule
 from ..vector.emit.flow import when
 from ..vector.emit.memory import Array, Pointer
 from ..vector.emit.ptx import ptx
-from ..vector.emit.records import Record
 from ..vector.emit.threads import sync_block
 from ..vector.emit.values import negate
 from ..vector.errors import PolicyError
@@ -27,16 +26,15 @@ from ..vector.operation import operation
 from ..vector.scalars import Scalar, as_scalar
 from ..vector.static import Static, one_of, whole_number
 from . import tensor_maps
-from .layouts import CHUNK_BYTES, checked_shape, row_major
-from .shared_tile import SharedTile, TileType, allocate, tile_type
-from .skewed import SkewedLoad, SkewedType
+from .layouts import checked_shape, row_major
+from .shared_tile import SharedTile, TileType, tile_type
 from .team import MAX_BLOCK_THREADS, check_block, member_index
 from .tensor_maps import TMA_NEEDS
 from .tile_loads import ASYNC_BYTES, ASYNC_NEEDS, TileLoad, is_zero
 from .tile_stores import store_tile
 from .transfer import Transfer, chunk_bytes
 
-COPY_METHODS = {"registers": Needs(), "cp.async": ASYNC_NEEDS, "tma": TMA_NEEDS, "skewed": Needs()}
+COPY_METHODS = {"registers": Needs(), "cp.async": ASYNC_NEEDS, "tma": TMA_NEEDS}
 MAX_THREAD_CHUNKS = 64
 
 
@@ -44,8 +42,8 @@ MAX_THREAD_CHUNKS = 64
 class TileCopy(Static):
     """A block of `threads` copies tiles of `shape` scalars, along an array's last axes.
 
-    `layout` is the shared tile's, row-major if left out. `method` is "registers", "cp.async", "tma"
-    or "skewed"; None is cp.async where the GPU has it.
+    `layout` is the shared tile's, row-major if left out. `method` is "registers", "cp.async" or
+    "tma"; None is cp.async where the GPU has it.
     """
 
     scalar: Scalar
@@ -91,37 +89,19 @@ class TileCopy(Static):
             raise PolicyError(
                 f"{name}: a thread makes at most {MAX_THREAD_CHUNKS} accesses, here of "
                 f"{self.access_bytes} bytes. Use more threads, a smaller tile, or rows of a "
-                f"multiple of {CHUNK_BYTES} bytes."
+                "multiple of 16 bytes."
             )
         if method == "cp.async" and self.access_bytes not in ASYNC_BYTES:
             raise PolicyError(
                 f"{name}: the rows and the layout allow accesses of {self.access_bytes} bytes, but "
                 "cp.async moves 4, 8 or 16. Use method='registers'."
             )
-        if self.is_skewed and (
-            len(self.shape) != 2
-            or self.access_bytes != CHUNK_BYTES
-            or self.shape[-1] * self.scalar.bits <= CHUNK_BYTES * 8
-        ):
-            raise PolicyError(
-                f"{name}: a skewed tile has two axes, and rows of two or more whole, aligned "
-                f"chunks of {CHUNK_BYTES} bytes. Use such a shape and layout, or leave method out."
-            )
         if method == "tma":
             tensor_maps.swizzle_bytes(self.tile_type)
-
-    @property
-    def is_skewed(self) -> bool:
-        return self.method == "skewed"
 
     @cached_property
     def tile_type(self) -> TileType:
         return tile_type(self.layout, self.scalar)
-
-    @property
-    def record_type(self) -> TileType | SkewedType:
-        """Of the tiles that a kernel gets."""
-        return SkewedType(self.tile_type) if self.is_skewed else self.tile_type
 
     @property
     def nbytes(self) -> int:
@@ -184,8 +164,6 @@ class TileCopy(Static):
         )
         caller = self.caller(writes)
         tensor_map = None
-        if writes and self.is_skewed:
-            raise caller.refuse("a skewed tile can only be loaded and read: leave method out.")
         if self.method == "tma":
             if not isinstance(source, tuple) or [type(part) for part in source] != [Array] * 2:
                 raise caller.refuse(
@@ -200,26 +178,23 @@ class TileCopy(Static):
             raise caller.refuse(
                 f"the first argument is {source!r}, but must be an array in global memory."
             )
-        if not isinstance(tile, Record) or tile.type != self.record_type:
+        if not isinstance(tile, SharedTile) or tile.type != self.tile_type:
             raise caller.refuse(
-                f"the tile is {tile!r}, but must be a {self.record_type}: use copy.tile()."
+                f"the tile is {tile!r}, but must be a {self.tile_type}: use copy.tile()."
             )
-        raw, thread = SharedTile(self.tile_type, tile.payload), member_index(self.threads)
-        return Transfer(caller, source, index, raw, self.threads, thread), tensor_map
+        return Transfer(
+            caller, source, index, tile, self.threads, member_index(self.threads)
+        ), tensor_map
 
-    def start(
-        self, transfer: Transfer, fill: Any, tensor_map: Any, barrier: Pointer, in_pipeline: bool
-    ) -> Callable[[], None]:
+    def start(self, load: TileLoad, tensor_map: Any, barrier: Pointer) -> Callable[[], None]:
         """Begin a load, which TMA counts on `barrier`. Call the result, for the rarer tiles."""
-        kind = SkewedLoad if self.is_skewed else TileLoad
-        load = kind(transfer, fill, self.is_async, in_pipeline)
-        if not (self.uses_tma and is_zero(fill)):
+        if not (self.uses_tma and is_zero(load.fill)):
             load.start_whole()
             return load.start_other
-        places, fits = transfer.tma_index(-(2**31))
+        places, fits = load.transfer.tma_index(-(2**31))
         by_tma = fits & (tensor_map.shape[1] == 2)
-        operands = tensor_map.data, places, transfer.tile.payload, self.nbytes, barrier
-        when(by_tma & (transfer.thread == 0), lambda: tensor_maps.start_load(*operands))
+        operands = tensor_map.data, places, load.transfer.tile.payload, self.nbytes, barrier
+        when(by_tma & (load.transfer.thread == 0), lambda: tensor_maps.start_load(*operands))
 
         def by_threads() -> None:
             load.start_whole()
@@ -228,16 +203,16 @@ class TileCopy(Static):
         return partial(when, negate(by_tma), by_threads)
 
     @operation
-    def tile(self) -> Any:
+    def tile(self) -> SharedTile:
         """A shared tile of this copy's layout."""
-        return allocate(self.record_type)
+        return self.tile_type.allocate()
 
     @operation
     def load(self, array: Any, index: Any, tile: Any, fill: Any = 0) -> None:
         """Fill the tile from `index` on, with `fill` outside the array, between two barriers."""
         transfer, tensor_map = self.transfer(array, index, tile, writes=False)
         check_block(transfer.caller, self.threads)
-        transfer.tile.admit_use(transfer.caller)
+        tile.admit_use(transfer.caller)
         barrier, is_leader = Pointer(None), transfer.thread == 0
         if self.uses_tma:
             barrier = mbarrier.allocate()
@@ -245,7 +220,9 @@ class TileCopy(Static):
             when(is_leader, lambda: tensor_maps.acquire_map(tensor_map.data))
             tensor_maps.fence()
         sync_block()
-        self.start(transfer, fill, tensor_map, barrier, in_pipeline=False)()
+        self.start(
+            TileLoad(transfer, fill, self.is_async, in_pipeline=False), tensor_map, barrier
+        )()
         if self.is_async:
             ptx("cp.async.wait_all;")
         if self.uses_tma:
@@ -260,7 +237,7 @@ class TileCopy(Static):
         """Write the part of the tile that lies inside the array, between two barriers."""
         transfer, tensor_map = self.transfer(array, index, tile, writes=True)
         check_block(transfer.caller, self.threads)
-        transfer.tile.admit_use(transfer.caller)
+        tile.admit_use(transfer.caller)
         by_tma = False
         if self.uses_tma:
             tensor_maps.fence()
@@ -290,7 +267,6 @@ class TileCopy(Static):
             if self.access_bytes >= 4
             else f"{width} loads"
         )
-        ways["skewed"] = f"{default}, skewed"
         unchecked = ", checked=False" * (not self.checked)
         parameters = f"{self.scalar}, {self.shape}, {self.threads}, {self.layout!r}{unchecked}"
         return f"<TileCopy({parameters}): {ways.get(self.method or '', default)}>"

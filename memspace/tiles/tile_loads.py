@@ -59,7 +59,7 @@ class TileLoad:
             for chunk in chunks(keeps_rows=True):
                 self._start_async(chunk, is_whole)
         else:
-            when(is_whole, lambda: self.start_aligned(list(chunks())))
+            when(is_whole, lambda: self._start_aligned(list(chunks())))
 
     def start_other(self) -> None:
         """For a tile that is misaligned, or at an edge."""
@@ -73,34 +73,29 @@ class TileLoad:
         when(zero_fills, partial(transfer.for_chunks, self._zero_filled))
         when(negate(zero_fills), self._by_shifts)
 
-    @property
-    def shifts(self) -> Number:
-        """Whether misaligned chunks can be had by aligned loads."""
-        return self.transfer.nbytes >= 4 and self.transfer.is_plain
-
     def _by_shifts(self) -> None:
         """Aligned loads wherever they stay in the array, and masked calls elsewhere."""
-        transfer, shifts = self.transfer, self.shifts
+        transfer = self.transfer
+        shifts = transfer.nbytes >= 4 and transfer.is_plain
         is_inner = not self.in_pipeline and shifts & transfer.is_inside(margin=transfer.lanes)
-        when(is_inner, lambda: self.start_misaligned(transfer.chunks()))
+        when(is_inner, lambda: self._stage_shifted(transfer.chunks()))
         when(negate(is_inner), partial(self._by_chunks, shifts))
 
     def _by_chunks(self, shifts: Number) -> None:
         transfer, box = self.transfer, self._shiftable()
         last = (*(size - 1 for size in transfer.shape[:-1]), transfer.shape[-1] - transfer.lanes)
-        has_columns = shifts & (box[-1][0] == 0) & (box[-1][1] > last[-1])
 
         def within(chunk: Chunk) -> Chunk:
             return chunk._replace(exists=chunk.exists & _is_within(box, chunk.places))
 
         def shift() -> None:
             if self.in_pipeline:  # whose loop has no registers to spare
-                return transfer.for_chunks(lambda chunk: self.start_misaligned([within(chunk)]))
-            self.start_misaligned(map(within, transfer.chunks()))
+                return transfer.for_chunks(lambda chunk: self._stage_shifted([within(chunk)]))
+            self._stage_shifted(map(within, transfer.chunks()))
 
         def rest(chunk: Chunk) -> None:
-            is_done = shifts & _is_within(box, chunk.places)
-            when(chunk.exists & negate(is_done), partial(self._masked, chunk))
+            is_shifted = shifts & _is_within(box, chunk.places)
+            when(chunk.exists & negate(is_shifted), partial(self._masked, chunk))
 
         def absent(chunk: Chunk) -> None:
             filled = transfer.caller.fill(self.fill, transfer.scalar).broadcast(transfer.lanes)
@@ -108,10 +103,13 @@ class TileLoad:
             memory.store(chunk.in_tile, filled.words, transfer.nbytes, SHARED, where)
 
         when(shifts, shift)
-        has_rows = _is_within(box, (0,) * len(last)) & _is_within(box, last)
-        when(has_columns & negate(has_rows), partial(transfer.for_chunks, absent))
+        is_done = shifts & _is_within(box, (0,) * len(last)) & _is_within(box, last)
+        if not self.in_pipeline:
+            has_columns = shifts & (box[-1][0] == 0) & (box[-1][1] > last[-1])
+            when(has_columns & negate(is_done), partial(transfer.for_chunks, absent))
+            is_done = has_columns
         # What is left to read is a column or two, which is soonest done by a thread for each row.
-        when(negate(has_columns), partial(transfer.for_chunks, rest, downwards=shifts))
+        when(negate(is_done), partial(transfer.for_chunks, rest, downwards=shifts))
 
     def _shiftable(self) -> Box:
         """Where a chunk is in the array with room for another on each side. It is in int32s."""
@@ -139,7 +137,7 @@ class TileLoad:
         lanes = select(has_row, clamp(transfer.extents[-1] - index[-1], 0, transfer.lanes), 0)
         self._start_async(chunk, size_bytes=bytes_before(lanes, transfer.scalar))
 
-    def start_aligned(self, chunks: list[Chunk]) -> None:
+    def _start_aligned(self, chunks: list[Chunk]) -> None:
         """With all the loads in flight at once."""
         if self.is_async:
             for chunk in chunks:
@@ -150,7 +148,7 @@ class TileLoad:
         for chunk, words in zip(chunks, loaded, strict=True):
             memory.store(chunk.in_tile, words, nbytes, SHARED, chunk.exists)
 
-    def start_misaligned(self, chunks: Iterable[Chunk]) -> None:
+    def _stage_shifted(self, chunks: Iterable[Chunk]) -> None:
         """As `load_shifted` does, but a batch's loads are all issued before any shift waits."""
         nbytes, chunks = self.transfer.nbytes, iter(chunks)
         route = Route("global", _WHOLE_LINES, max_bytes=nbytes, edge=True)
@@ -163,12 +161,8 @@ class TileLoad:
                 shifted = shift_down(words, chunk.misalignment_bytes * 8, nbytes * 8)
                 memory.store(chunk.in_tile, shifted, nbytes, SHARED, chunk.exists)
 
-    def column_of(self, chunk: Chunk) -> Number:
-        """Where a chunk's scalars start in the array, from the tile's first column."""
-        return chunk.places[-1]
-
     def _masked(self, chunk: Chunk) -> None:
         transfer = self.transfer
-        index, has_row = transfer.in_array((*chunk.places[:-1], self.column_of(chunk)))
+        index, has_row = transfer.in_array(chunk.places)
         vector = transfer.plan.load_masked(transfer.array, index, self.fill, None, has_row)
         memory.store(chunk.in_tile, vector.payload, transfer.nbytes, SHARED)

@@ -99,7 +99,8 @@ class Transfer:
             self.valid & row.is_contiguous & ((self.index[-1] * self.scalar.bits & 7) == 0)
         )
         self.is_aligned = self.is_aligned_to(self.nbytes)
-        self.is_whole = self.is_aligned & self.is_inside()
+        # Even the order of these changes the GEMM example's machine code: time it after an edit.
+        self.is_whole = self.is_aligned & self._has_rows() & self._has_columns(0)
 
     @property
     def plan(self) -> VectorPlan:
@@ -198,10 +199,16 @@ class Transfer:
 
     def is_inside(self, margin: int = 0) -> Number:
         """Whether the array holds the tile, and `margin` more scalars at each end of its rows."""
-        inside = fits(self.origin[-1] - margin, self.shape[-1] + 2 * margin, self.extents[-1])
+        return self._has_rows() & self._has_columns(margin)
+
+    def _has_rows(self) -> Number:
+        inside = True
         for start, span, extent in zip(self.origin[:-1], self.shape, self.extents, strict=False):
             inside &= fits(start, span, extent)
         return inside
+
+    def _has_columns(self, margin: int) -> Number:
+        return fits(self.origin[-1] - margin, self.shape[-1] + 2 * margin, self.extents[-1])
 
     def tma_index(self, lowest: int) -> tuple[list[Number], Number]:
         """The index as TMA counts it, and whether TMA takes it."""

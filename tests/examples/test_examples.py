@@ -15,6 +15,12 @@ from benchmarks.example_modules import EXAMPLES
 BF16 = ml_dtypes.bfloat16
 
 
+@pytest.fixture(autouse=True)
+def _launchers_need_a_gpu(request):
+    if request.config.getoption("--compile-only") and request.node.get_closest_marker("gpu"):
+        pytest.skip("an example launches its own kernels")
+
+
 def normal(shape, dtype, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
 
@@ -105,7 +111,7 @@ def test_sepia(cuda_target):
 )
 def test_transpose(cuda_target, scalar, shape):
     if cuda_target.name != "simulator":
-        shape = (shape[0] * 9, shape[1] * 13)
+        shape = (shape[0] * 9, shape[1] * 97)
 
     def packed(codes):
         padding = -codes.shape[1] % max(8 // scalar.bits, 1)
@@ -117,10 +123,17 @@ def test_transpose(cuda_target, scalar, shape):
     assert out.tobytes() == packed(codes.T).tobytes()
 
 
+def test_a_transpose_whose_edges_run_ahead(cuda_target):
+    source, out = random_array((21, 199), np.float32), np.zeros((199, 21), np.float32)
+    cuda_target.example("transpose").transpose(source, out, ms.float32, (16, 8), 32)
+    assert out.tobytes() == source.T.tobytes()
+
+
 def test_the_blocks_of_an_odd_transpose_share_no_sector_inside_a_row(simulator):
     kernel, grid = simulator.example("transpose").transpose_kernel(ms.float32, False, (64, 8), 32)
     source, out = random_array((123, 8), np.float32), np.zeros((8, 123), np.float32)
-    trace = ms.trace(kernel, grid(123, 8), 32, source, out, 123).assert_no_races()
+    blocks, bands = grid(123, 8)
+    trace = ms.trace(kernel, blocks, 32, source, out, 123, bands).assert_no_races()
     writers = {
         (address // (123 * 4), address // 32, request.block)
         for request in trace.select(op="store", space="global").requests
@@ -313,7 +326,7 @@ KERNELS = {
     "stencil": (lambda m: m.laplacian_kernel, "float32[:, ::1], float32[:, ::1]"),
     "transpose": (
         lambda m: m.transpose_kernel(ms.uint8, False, m.MISALIGNED_TILES[8], 256)[0],
-        "uint8[:, ::1], uint8[:, ::1], int64",
+        "uint8[:, ::1], uint8[:, ::1], int64, int64",
     ),
     "scan_by_key": (
         lambda m: m.scan_kernels(ms.int32, ms.int32, m.CONFIGS[4, 4])[1],
