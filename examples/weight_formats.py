@@ -21,7 +21,7 @@ load_nibbles = ms.Load(ms.uint4, LANES)
 
 @cuda.jit
 def gptq(qweight, qzeros, scales, g_idx, out):
-    """int32 qweight[K / 8, N] and qzeros[groups, N / 8]; scales[groups, N]; g_idx[K]; out[K, N]."""
+    """int32 qweight[K / 8, N], qzeros[groups, N / 8] and g_idx[K]; scales[groups, N]; out[K, N]."""
     pieces = out.shape[1] // LANES
     for item in range(cuda.grid(1), qweight.shape[0] * pieces, cuda.gridsize(1)):
         word_row, column = item // pieces, item % pieces * LANES
