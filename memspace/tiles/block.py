@@ -150,12 +150,11 @@ class _Call:
         self.staging, self.lanes = staging, staging.chunk_bytes * 8 // policy.scalar.bits
         self.member = self.thread & WARP_THREADS - 1 if staging.is_warp else self.thread
         self.group_start = (self.thread - self.member) * policy.items if staging.is_warp else 0
-        # Past the last chunk, a thread takes that one again, and does not keep it.
-        self.chunks = [
-            self.chunk(k, staging.chunks) for k in range(0, staging.chunks, group_threads)
-        ]
         if staging.is_padded and group_threads % PHASE_THREADS:
             self.chunks = [(chunk, True) for chunk in staging.chunks_by_phases(self.member)]
+        else:  # past the last chunk, a thread takes that one again, and does not keep it
+            firsts = range(0, staging.chunks, group_threads)
+            self.chunks = [self.chunk(first, staging.chunks) for first in firsts]
         self.offsets = [self.group_start + chunk * self.lanes for chunk, _ in self.chunks]
 
     def chunk(self, first: int, count: int) -> tuple[Number, Number]:
