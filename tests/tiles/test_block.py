@@ -151,7 +151,8 @@ def test_the_block_must_be_the_policy_s(simulator):
 
 
 @pytest.mark.parametrize(
-    "threads, algorithm", [(32, "warp_transpose"), (15, "transpose"), (65, "transpose")]
+    "threads, algorithm",
+    [(64, "warp_transpose"), (64, "transpose"), (15, "transpose"), (65, "transpose")],
 )
 @pytest.mark.parametrize("items", [1, 2, 3, 4, 8, 12, 16, 24, 64])
 def test_transposes_are_free_of_bank_conflicts(threads, algorithm, items):
