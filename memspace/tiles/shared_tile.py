@@ -188,16 +188,23 @@ class SharedTile(RowSource):
     def column(self, index: Any, lanes: Any) -> VectorValue:
         """A vector from consecutive rows, from `index` on: an access for each, and one check."""
         caller = Caller("column", self.type.scalar, "shared", writes=False, checked=True)
-        places = self._corner(caller, index, (lanes, 1), is_aligned=False)
+        return self.read_column(self._corner(caller, index, (lanes, 1), is_aligned=False), lanes)
+
+    def read_column(self, places: tuple[Number, ...], lanes: int) -> VectorValue:
         rows = [self._read(self.pointer(places, (k, 0)), places[-1], 1) for k in range(lanes)]
         return VectorValue.of(gather(rows))
 
     @operation
     def transposed(self, index: Any, rows: Any, columns: Any) -> VectorValue:
         """A block's columns, one after another. Its sizes are powers of two that divide `index`."""
-        tile = self.type
-        caller = Caller("transposed", tile.scalar, "shared", writes=False, checked=True)
+        caller = Caller("transposed", self.type.scalar, "shared", writes=False, checked=True)
         places = self._corner(caller, index, (rows, columns), is_aligned=True)
+        return VectorValue.of(self.read_transposed(caller, places, rows, columns))
+
+    def read_transposed(
+        self, caller: Caller, places: tuple[Number, ...], rows: int, columns: int
+    ) -> Lanes:
+        tile = self.type
         piece = min(columns, CHUNK_BYTES * 8 // tile.scalar.bits)  # the lanes of one access
         self.admit_run(caller, max(piece * tile.scalar.bits // 8, 1))
         sizes = zip((rows, columns), tile.shape[-2:], strict=True)
@@ -207,7 +214,7 @@ class SharedTile(RowSource):
             pointers = (self.pointer(places, (k, first), starts) for k in range(rows))
             return _transposed([self._read(pointer, places[-1], piece) for pointer in pointers])
 
-        return VectorValue.of(gather([strip(first) for first in range(0, columns, piece)]))
+        return gather([strip(first) for first in range(0, columns, piece)])
 
 
 def _transposed(rows: list[Lanes]) -> Lanes:

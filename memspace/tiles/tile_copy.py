@@ -33,6 +33,7 @@ from .tensor_maps import TMA_NEEDS
 from .tile_loads import ASYNC_BYTES, ASYNC_NEEDS, TileLoad, is_zero
 from .tile_stores import store_tile
 from .transfer import Transfer, chunk_bytes
+from .transposed_store import TransposedStore
 
 COPY_METHODS = {"registers": Needs(), "cp.async": ASYNC_NEEDS, "tma": TMA_NEEDS}
 MAX_THREAD_CHUNKS = 64
@@ -159,10 +160,15 @@ class TileCopy(Static):
 
     def transfer(self, source: Any, index: Any, tile: Any, writes: bool) -> tuple[Transfer, Any]:
         """A call's transfer, and its tensor map if it has one."""
+        caller = self.caller(writes)
+        array, tensor_map = self._admit(caller, source, tile)
+        thread = member_index(self.threads)
+        return Transfer(caller, array, index, tile, self.threads, thread), tensor_map
+
+    def _admit(self, caller: Caller, source: Any, tile: Any) -> tuple[Array, Any]:
         require(
             COPY_METHODS[self.method or "registers"], f"method={self.method!r}", "Leave method out."
         )
-        caller = self.caller(writes)
         tensor_map = None
         if self.method == "tma":
             if not isinstance(source, tuple) or [type(part) for part in source] != [Array] * 2:
@@ -182,9 +188,7 @@ class TileCopy(Static):
             raise caller.refuse(
                 f"the tile is {tile!r}, but must be a {self.tile_type}: use copy.tile()."
             )
-        return Transfer(
-            caller, source, index, tile, self.threads, member_index(self.threads)
-        ), tensor_map
+        return source, tensor_map
 
     def start(self, load: TileLoad, tensor_map: Any, barrier: Pointer) -> Callable[[], None]:
         """Begin a load, which TMA counts on `barrier`. Call the result, for the rarer tiles."""
@@ -256,6 +260,18 @@ class TileCopy(Static):
 
             when(by_tma & (transfer.thread == 0), issue)
         store_tile(transfer, negate(by_tma))
+        sync_block()
+
+    @operation
+    def store_transposed(self, array: Any, index: Any, tile: Any, overlap: Any = 0) -> None:
+        """As `store`, with the tile's columns as rows. An `overlap` lets each start aligned."""
+        caller = self.caller(writes=True)
+        array, _ = self._admit(caller, array, tile)
+        store = TransposedStore(caller, array, index, tile, self.threads, overlap)
+        check_block(caller, self.threads)
+        tile.admit_use(caller)
+        sync_block()
+        store.write()
         sync_block()
 
     def __repr__(self) -> str:

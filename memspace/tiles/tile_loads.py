@@ -2,45 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
-from ..policies.rows import FAR, bytes_before
+from ..policies.rows import bytes_before
 from ..vector.arch import Needs
 from ..vector.emit import memory
 from ..vector.emit.flow import when
-from ..vector.emit.funnel import shift_down
-from ..vector.emit.memory import Route
 from ..vector.emit.ptx import ptx
-from ..vector.emit.values import Number, as_value, clamp, convert, negate, select
+from ..vector.emit.values import Number, as_value, clamp, negate, select
 from ..vector.markers import EDGE
-from ..vector.scalars import int32, uint32
+from ..vector.scalars import uint32
+from .placement import is_within
 from .shared_tile import SHARED
-from .transfer import GLOBAL, Chunk, Places, Transfer
+from .shifted_loads import shiftable, stage_edge, stage_shifted
+from .transfer import GLOBAL, Chunk, Transfer
 
 ASYNC_NEEDS = Needs(80)
 ASYNC_BYTES = (4, 8, 16)
-_SHIFTED_BATCH = 8  # the misaligned chunks that a thread has in flight
-# Misaligned tiles share cache lines, and DRAM serves a line faster whole than in two halves.
-_WHOLE_LINES = ("L2::128B",)
-
-# For each axis of a tile, the start and the stop of some places.
-Box = list[tuple[Number, Number]]
 
 
 def is_zero(fill: Any) -> bool:
     """The hardware fills only with zeros, and only a constant integer is known to be one."""
     return isinstance(fill, int) and fill == 0
-
-
-def _is_within(box: Box, places: Places) -> Number:
-    inside = True
-    for place, (start, stop) in zip(places, box, strict=True):
-        inside &= (convert(place, int32) >= start) & (convert(place, int32) < stop)
-    return inside
 
 
 @dataclass(frozen=True)
@@ -77,51 +62,30 @@ class TileLoad:
         """Aligned loads wherever they stay in the array, and masked calls elsewhere."""
         transfer = self.transfer
         shifts = transfer.nbytes >= 4 and transfer.is_plain
-        is_inner = not self.in_pipeline and shifts & transfer.is_inside(margin=transfer.lanes)
-        when(is_inner, lambda: self._stage_shifted(transfer.chunks()))
-        when(negate(is_inner), partial(self._by_chunks, shifts))
+        if self.in_pipeline:
+            return self._by_chunks(shifts)
+        is_inner = shifts & transfer.is_inside(margin=transfer.lanes)
+        when(is_inner, lambda: stage_shifted(transfer, transfer.chunks()))
+        is_edge = shifts & transfer.is_aligned_to(transfer.scalar.unit_bytes) & negate(is_inner)
+        when(
+            is_edge, lambda: stage_edge(transfer, transfer.caller.fill(self.fill, transfer.scalar))
+        )
+        when(negate(is_inner | is_edge), partial(transfer.for_chunks, self._masked))
 
     def _by_chunks(self, shifts: Number) -> None:
-        transfer, box = self.transfer, self._shiftable()
+        """One at a time, for a pipeline's loop, which has no registers to spare."""
+        transfer, box = self.transfer, shiftable(self.transfer)
         last = (*(size - 1 for size in transfer.shape[:-1]), transfer.shape[-1] - transfer.lanes)
 
-        def within(chunk: Chunk) -> Chunk:
-            return chunk._replace(exists=chunk.exists & _is_within(box, chunk.places))
-
-        def shift() -> None:
-            if self.in_pipeline:  # whose loop has no registers to spare
-                return transfer.for_chunks(lambda chunk: self._stage_shifted([within(chunk)]))
-            self._stage_shifted(map(within, transfer.chunks()))
-
         def rest(chunk: Chunk) -> None:
-            is_shifted = shifts & _is_within(box, chunk.places)
-            when(chunk.exists & negate(is_shifted), partial(self._masked, chunk))
+            is_shifted = shifts & is_within(box, chunk.places)
+            self._masked(chunk._replace(exists=chunk.exists & negate(is_shifted)))
 
-        def absent(chunk: Chunk) -> None:
-            filled = transfer.caller.fill(self.fill, transfer.scalar).broadcast(transfer.lanes)
-            where = chunk.exists & negate(_is_within(box, chunk.places))
-            memory.store(chunk.in_tile, filled.words, transfer.nbytes, SHARED, where)
-
-        when(shifts, shift)
-        is_done = shifts & _is_within(box, (0,) * len(last)) & _is_within(box, last)
-        if not self.in_pipeline:
-            has_columns = shifts & (box[-1][0] == 0) & (box[-1][1] > last[-1])
-            when(has_columns & negate(is_done), partial(transfer.for_chunks, absent))
-            is_done = has_columns
-        # What is left to read is a column or two, which is soonest done by a thread for each row.
+        when(
+            shifts, partial(transfer.for_chunks, lambda x: stage_shifted(transfer, [x.within(box)]))
+        )
+        is_done = shifts & is_within(box, (0,) * len(last)) & is_within(box, last)
         when(negate(is_done), partial(transfer.for_chunks, rest, downwards=shifts))
-
-    def _shiftable(self) -> Box:
-        """Where a chunk is in the array with room for another on each side. It is in int32s."""
-        transfer, box = self.transfer, []
-        origin, lanes = transfer.origin, transfer.lanes
-        margins = [(0, 0)] * (len(origin) - 1) + [(lanes, 2 * lanes - 1)]
-        axes = zip(origin, transfer.extents, transfer.shape, margins, strict=True)
-        for place, extent, size, (before, after) in axes:
-            ends = (end - clamp(place, -FAR, FAR) for end in (before, extent - after))
-            start, stop = (convert(clamp(end, 0, size), int32) for end in ends)
-            box.append((start, stop))
-        return box
 
     def _start_async(self, chunk: Chunk, where: Number = True, size_bytes: Number = None) -> None:
         nbytes = self.transfer.nbytes
@@ -148,21 +112,12 @@ class TileLoad:
         for chunk, words in zip(chunks, loaded, strict=True):
             memory.store(chunk.in_tile, words, nbytes, SHARED, chunk.exists)
 
-    def _stage_shifted(self, chunks: Iterable[Chunk]) -> None:
-        """As `load_shifted` does, but a batch's loads are all issued before any shift waits."""
-        nbytes, chunks = self.transfer.nbytes, iter(chunks)
-        route = Route("global", _WHOLE_LINES, max_bytes=nbytes, edge=True)
-        while batch := list(islice(chunks, _SHIFTED_BATCH)):
-            loaded = [
-                memory.load(x.in_array + -x.misalignment_bytes, 2 * nbytes, route, x.exists)
-                for x in batch
-            ]
-            for chunk, words in zip(batch, loaded, strict=True):
-                shifted = shift_down(words, chunk.misalignment_bytes * 8, nbytes * 8)
-                memory.store(chunk.in_tile, shifted, nbytes, SHARED, chunk.exists)
-
     def _masked(self, chunk: Chunk) -> None:
         transfer = self.transfer
-        index, has_row = transfer.in_array(chunk.places)
-        vector = transfer.plan.load_masked(transfer.array, index, self.fill, None, has_row)
-        memory.store(chunk.in_tile, vector.payload, transfer.nbytes, SHARED)
+
+        def move() -> None:
+            index, has_row = transfer.in_array(chunk.places)
+            vector = transfer.plan.load_masked(transfer.array, index, self.fill, None, has_row)
+            memory.store(chunk.in_tile, vector.payload, transfer.nbytes, SHARED)
+
+        when(chunk.exists, move)

@@ -8,13 +8,11 @@ from ..policies.edges import store_wrapped
 from ..vector.emit import memory
 from ..vector.emit.flow import when
 from ..vector.emit.funnel import shift_down
-from ..vector.emit.memory import Pointer, Route
+from ..vector.emit.memory import Pointer
 from ..vector.emit.values import Number, Value, concat, negate
 from ..vector.vectors import VectorValue
 from .shared_tile import SHARED
-from .transfer import GLOBAL, Chunk, Transfer
-
-_EDGE = Route("global", edge=True)
+from .transfer import EDGE_ROUTE, GLOBAL, Chunk, Transfer
 
 
 def store_tile(transfer: Transfer, where: Number) -> None:
@@ -53,12 +51,12 @@ def _realigned(transfer: Transfer) -> None:
 
     def middle(chunk: Chunk) -> None:
         start, words, _ = cut(chunk, chunk.places[-1] + transfer.lanes)
-        memory.store(start, words, nbytes, _EDGE)
+        memory.store(start, words, nbytes, EDGE_ROUTE)
 
     def ends(chunk: Chunk) -> None:
         start, words, lead_bytes = cut(chunk, 0)
         row_bytes, unit_bytes = nbytes * transfer.grid[-1], transfer.scalar.unit_bytes
-        store_wrapped(start, words, nbytes - lead_bytes, row_bytes, unit_bytes, _EDGE)
+        store_wrapped(start, words, nbytes - lead_bytes, row_bytes, unit_bytes, EDGE_ROUTE)
 
     if last_column:
         transfer.for_chunks(

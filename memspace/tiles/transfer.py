@@ -12,20 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..policies.rows import FAR, ArrayRow, Caller, axis_rules, bytes_before, fits
+from ..policies.rows import Caller, bytes_before
 from ..policies.vector_plan import VectorPlan
 from ..vector.emit.flow import loop
 from ..vector.emit.memory import Array, Pointer, Route
 from ..vector.emit.ptx import kept, pinned
-from ..vector.emit.values import Number, clamp, convert, in_range, select
+from ..vector.emit.values import Number, convert, select
 from ..vector.scalars import int64, uint32
 from .layouts import floor_divmod
+from .placement import Box, Placement, Places, is_within
 from .shared_tile import SharedTile, TileType
-from .team import check_agreement, vector_plan
+from .team import vector_plan
 
-GLOBAL = Route("global")
-
-Places = tuple[Number, ...]
+GLOBAL, EDGE_ROUTE = Route("global"), Route("global", edge=True)
 
 
 class Chunk(NamedTuple):
@@ -37,13 +36,16 @@ class Chunk(NamedTuple):
     exists: Number
     misalignment_bytes: Number  # in the array
 
+    def within(self, box: Box) -> Chunk:
+        return self._replace(exists=self.exists & is_within(box, self.places))
+
 
 def chunk_bytes(tile: TileType) -> int:
     """The widest access that the tile's rows and layout allow."""
     return math.gcd(tile.shape[-1] * tile.scalar.bits // 8, tile.width_bytes)
 
 
-def _unravel(number: Any, extents: tuple[int, ...]) -> Places:
+def unravel(number: Any, extents: tuple[int, ...]) -> Places:
     places = []
     for extent in extents[:0:-1]:
         number, place = floor_divmod(number, extent)
@@ -55,11 +57,11 @@ def _unravel(number: Any, extents: tuple[int, ...]) -> Places:
 def _fixed_step(first: int, threads: int, extents: tuple[int, ...]) -> tuple[int, ...] | None:
     """How far chunk `first + t` lies from chunk `t`, if that is the same for all threads."""
     numbers = np.arange(threads)
-    steps = np.subtract(_unravel(numbers + first, extents), _unravel(numbers, extents))
+    steps = np.subtract(unravel(numbers + first, extents), unravel(numbers, extents))
     return tuple(steps[:, 0].tolist()) if (steps == steps[:, :1]).all() else None
 
 
-class Transfer:
+class Transfer(Placement):
     def __init__(
         self,
         caller: Caller,
@@ -69,35 +71,11 @@ class Transfer:
         threads: int,
         thread: Number,
     ) -> None:
-        self.caller, self.array, self.tile, self.threads, self.thread = (
-            caller,
-            array,
-            tile,
-            threads,
-            thread,
-        )
-        self.shape, self.scalar = tile.type.shape, caller.scalar
+        super().__init__(caller, array, index, tile.type.shape)
+        self.tile, self.threads, self.thread = tile, threads, thread
         self.nbytes = chunk_bytes(tile.type)
         self.lanes = self.nbytes * 8 // self.scalar.bits
         self.grid = (*self.shape[:-1], self.shape[-1] // self.lanes)
-        self.index = caller.coordinates(array, index)
-        if len(self.index) < len(self.shape):
-            raise caller.refuse(
-                f"the array has {len(self.index)} axes, but the tile {len(self.shape)}."
-            )
-        check_agreement(caller, *self.index)
-        outer_axes = len(self.index) - len(self.shape)
-        self.outer, self.origin = self.index[:outer_axes], self.index[outer_axes:]
-        self.valid = caller.check(*axis_rules(array, self.outer))
-
-        row = ArrayRow(array, self.index[:-1], caller)
-        self._row_start = row.start
-        self.corner = row.start + bytes_before(self.index[-1], self.scalar)
-        self.extents = (*array.shape[outer_axes:-1], row.length)
-        self.stride_bytes = array.stride_bytes[outer_axes:-1]
-        self.is_plain = (
-            self.valid & row.is_contiguous & ((self.index[-1] * self.scalar.bits & 7) == 0)
-        )
         self.is_aligned = self.is_aligned_to(self.nbytes)
         # Even the order of these changes the GEMM example's machine code: time it after an edit.
         self.is_whole = self.is_aligned & self._has_rows() & self._has_columns(0)
@@ -116,16 +94,12 @@ class Transfer:
         return twin
 
     def _places(self, chunk: Number) -> Places:
-        *rows, column = (convert(x, int64) for x in _unravel(convert(chunk, uint32), self.grid))
+        *rows, column = (convert(x, int64) for x in unravel(convert(chunk, uint32), self.grid))
         return (*rows, column * self.lanes)
-
-    def _distance(self, places: Places) -> Number:
-        rows = zip(places, self.stride_bytes, strict=False)
-        return sum(row * stride for row, stride in rows) + bytes_before(places[-1], self.scalar)
 
     def _chunk(self, number: Number, exists: Number) -> Chunk:
         places = self._places(number)
-        in_array = self.corner + self._distance(places)
+        in_array = self.corner + self.distance_bytes(places)
         misalignment = in_array.misalignment(self.nbytes)
         return Chunk(places, in_array, self.tile.pointer(places), exists, misalignment)
 
@@ -136,10 +110,10 @@ class Transfer:
         """
         count, own = math.prod(self.grid), self._chunk(self.thread, True)
         if keeps_rows:
-            start = self._row_start + self._distance(own.places)
+            start = self.row.start + self.distance_bytes(own.places)
             start = replace(start, varying_bytes=kept(start.varying_bytes))
             own = own._replace(in_array=start + bytes_before(self.index[-1], self.scalar))
-        *rows, across = (int(x.max()) + 1 for x in _unravel(np.arange(self.threads), self.grid))
+        *rows, across = (int(x.max()) + 1 for x in unravel(np.arange(self.threads), self.grid))
         starts = (*map(range, rows), range(0, across * self.lanes, self.lanes))
         for first in range(0, count, self.threads):
             is_full = first + self.threads <= count
@@ -148,7 +122,7 @@ class Transfer:
                 yield self._chunk(self.thread + first, exists)
                 continue
             step = (*step[:-1], step[-1] * self.lanes)
-            in_array = own.in_array + self._distance(step)
+            in_array = own.in_array + self.distance_bytes(step)
             # A step of that many rows keeps the misalignment, whatever the pitch.
             twin = in_array if any(n % self.nbytes for n in step[:-1]) else own.in_array
             is_box = math.prod(map(len, starts)) == self.threads
@@ -179,36 +153,6 @@ class Transfer:
         """A loop over the rows' last chunks, with a thread to each."""
         across = self.grid[-1]
         self._share_out(math.prod(self.grid[:-1]), lambda row: (row + 1) * across - 1, move)
-
-    def in_array(self, places: Places) -> tuple[Places, Number]:
-        """A chunk's index in the array, and whether its row is there."""
-        index = tuple(
-            clamp(start, -FAR, FAR) + x for start, x in zip(self.origin, places, strict=True)
-        )
-        has_row = True
-        for place, extent in zip(index[:-1], self.extents, strict=False):
-            has_row &= in_range(place, extent)
-        return (*self.outer, *index), has_row
-
-    def is_aligned_to(self, nbytes: int) -> Number:
-        """Whether the tile's rows are contiguous in the array, and start on `nbytes`."""
-        misfit = self.corner.misalignment(nbytes)
-        for stride in self.stride_bytes:
-            misfit |= stride & nbytes - 1
-        return self.is_plain & (misfit == 0)
-
-    def is_inside(self, margin: int = 0) -> Number:
-        """Whether the array holds the tile, and `margin` more scalars at each end of its rows."""
-        return self._has_rows() & self._has_columns(margin)
-
-    def _has_rows(self) -> Number:
-        inside = True
-        for start, span, extent in zip(self.origin[:-1], self.shape, self.extents, strict=False):
-            inside &= fits(start, span, extent)
-        return inside
-
-    def _has_columns(self, margin: int) -> Number:
-        return fits(self.origin[-1] - margin, self.shape[-1] + 2 * margin, self.extents[-1])
 
     def tma_index(self, lowest: int) -> tuple[list[Number], Number]:
         """The index as TMA counts it, and whether TMA takes it."""
