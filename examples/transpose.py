@@ -36,14 +36,26 @@ def transpose_kernel(scalar, is_aligned, tile, threads, blocks):
     # Without bounds the assembler saves registers by making the loads wait for each other.
     @cuda.jit(**{} if "simulator" in cuda.jit.__module__ else {"launch_bounds": (threads, blocks)})
     def kernel(source, out):
-        top = cuda.blockIdx.x * height - overlap
-        # The last band comes first, since its tiles are at an edge and so are slow.
-        left = ((cuda.blockIdx.y or cuda.gridDim.y) - 1) * columns
+        # The tiles at the edges are slow, so none is left until last: the top and bottom ones run
+        # some bands ahead, and the last band comes first.
+        top, turn = cuda.blockIdx.x * height - overlap, cuda.blockIdx.y
+        bands = cuda.gridDim.y
+        if overlap:
+            bands = (out.shape[0] + columns - 1) // columns
+            if top >= 0 and top + rows <= source.shape[0]:
+                turn -= cuda.gridDim.y - bands
+            if turn < 0 or turn >= bands:
+                return
+        left = ((turn if turn else bands) - 1) * columns
         staged = copy.tile()
         copy.load(source, (top, left), staged)
         copy.store_transposed(out, (left, top), staged, overlap)
 
-    return kernel, lambda length, width: (-(-(length + overlap) // height), -(-width // columns))
+    def grid(length, width):
+        bands = -(-width // columns)
+        return -(-(length + overlap) // height), bands + (bands // 24 if overlap else 0)
+
+    return kernel, grid
 
 
 def transpose(source, out, scalar, tile=None, threads=None):

@@ -152,11 +152,11 @@ class TransposedStore(Placement):
             if self.overlap:
                 begin = greater(begin, skipped)
                 end = lesser(end, skipped + self.length - self.overlap)
-            cut = select(self.is_plain, select(part == 0, begin, end), part * self.lanes)
+            cut = select(self.is_plain, select(part == 0, begin, end, int32), part * self.lanes)
             chunk = cut - (cut - skipped & self.lanes - 1)  # the start of the one that it is in
             place = chunk + unit * unit_lanes
-            is_left = negate(self.is_plain & (chunk == cut))
-            is_left &= is_within([lines, (begin, end)], (line, place))
+            is_written = self.is_plain & ((chunk == cut) | (part == 1) & (chunk < begin))
+            is_left = negate(is_written) & is_within([lines, (begin, end)], (line, place))
             when(is_left, partial(write, line, place))
 
         loop(0, -(-self.lines // across), write_lines)

@@ -130,10 +130,11 @@ def test_a_transpose_whose_edges_run_ahead(cuda_target):
 
 
 def test_the_blocks_of_an_odd_transpose_share_no_sector_inside_a_row(simulator):
-    kernel, grid = simulator.example("transpose").transpose_kernel(ms.float32, False, (64, 8), 32)
+    kernel, grid = simulator.example("transpose").transpose_kernel(
+        ms.float32, False, (64, 8), 32, 1
+    )
     source, out = random_array((123, 8), np.float32), np.zeros((8, 123), np.float32)
-    blocks, bands = grid(123, 8)
-    trace = ms.trace(kernel, blocks, 32, source, out, 123, bands).assert_no_races()
+    trace = ms.trace(kernel, grid(123, 8), 32, source, out).assert_no_races()
     writers = {
         (address // (123 * 4), address // 32, request.block)
         for request in trace.select(op="store", space="global").requests
@@ -274,8 +275,6 @@ MISFITS = [
     ("stencil", "another array", lambda m: m.laplacian(*[f32(2, 2)] * 2)),
     ("transpose", "not the transpose", lambda m: m.transpose(u8(3, 5), u8(3, 5), ms.uint8)),
     ("transpose", "not the transpose", lambda m: m.transpose(u8(3, 5), u8(5, 3), ms.int4)),
-    ("transpose", "more than 8", lambda m: m.transpose_kernel(ms.float16, False, (8, 128), 64)),
-    ("transpose", "share out", lambda m: m.transpose_kernel(ms.float16, True, (20, 64), 64)),
 ]
 
 
@@ -325,8 +324,8 @@ KERNELS = {
     "rgb_filter": (lambda m: m.sepia_kernel, "uint8[:, ::1], uint8[:, ::1]"),
     "stencil": (lambda m: m.laplacian_kernel, "float32[:, ::1], float32[:, ::1]"),
     "transpose": (
-        lambda m: m.transpose_kernel(ms.uint8, False, m.MISALIGNED_TILES[8], 256)[0],
-        "uint8[:, ::1], uint8[:, ::1], int64, int64",
+        lambda m: m.transpose_kernel(ms.uint8, False, *m.MISALIGNED_TILINGS[8])[0],
+        "uint8[:, ::1], uint8[:, ::1]",
     ),
     "scan_by_key": (
         lambda m: m.scan_kernels(ms.int32, ms.int32, m.CONFIGS[4, 4])[1],

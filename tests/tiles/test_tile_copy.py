@@ -236,6 +236,13 @@ def test_shifted_loads_stay_inside_the_rows(column):
     )
 
 
+def test_the_ends_of_misaligned_rows_are_loaded_by_neighbouring_threads():
+    copy = ms.TileCopy(ms.uint8, (32, 32), 32)
+    trace = ms.trace(lambda x: copy.load(x, (0, 0), copy.tile()), 1, 32, np.zeros((32, 65), "u1"))
+    narrow = [x for x in trace.select(op="load", space="global").requests if x.nbytes == 1]
+    assert [len({start // 65 for start in x.addresses.values()}) for x in narrow] == [2] * 16
+
+
 def test_shifted_loads_fetch_whole_lines(compiler):
     kernel, arguments = round_trip(ms.TileCopy(ms.float32, (32, 32), 128, method="registers"))
     assert "LDG.E.LTC128B.128" in ms.inspect(compiler.jit(kernel), arguments).sass
