@@ -28,8 +28,8 @@ def transpose_kernel(scalar, is_aligned, tile, threads, blocks):
     lanes, (rows, columns) = min(128 // scalar.bits, 32), tile
     layout = ms.swizzled(tile, scalar, rows_apart=lanes)
     copy = ms.TileCopy(scalar, tile, threads, layout, "registers")
-    # Where the result's rows are not aligned, the tiles overlap, so that each can start them on a
-    # 32-byte sector: L2 is slow to merge one that two blocks write.
+    # Where the result's rows are not aligned, the tiles overlap, so that each can start them where
+    # they are. Two full stores make a sector: L2 is slow to merge one that two blocks write.
     overlap = 0 if is_aligned else min(2 * lanes, rows // 2 & -lanes)
     height = rows - overlap
 
@@ -70,11 +70,11 @@ def transpose(source, out, scalar, tile=None, threads=None):
     if not length or not width:
         return
     is_aligned = out.strides[0] % 16 == 0
-    tuned_tile, tuned_threads, blocks = (TILINGS if is_aligned else MISALIGNED_TILINGS)[scalar.bits]
-    tile, threads = tile or tuned_tile, threads or tuned_threads
-    kernel, grid = transpose_kernel(scalar, is_aligned, tile, threads, blocks)
+    tuned = (TILINGS if is_aligned else MISALIGNED_TILINGS)[scalar.bits]
+    tiling = (tile or tuned[0], threads or 256, 3) if tile or threads else tuned
+    kernel, grid = transpose_kernel(scalar, is_aligned, *tiling)
     if grid(length, width)[1] <= MAX_BANDS:
-        kernel[grid(length, width), threads](source, out)
+        kernel[grid(length, width), tiling[1]](source, out)
     else:
         half = width // 256 * 128  # whole items, and still aligned
         transpose(source[:, : items(source, half)], out[:half], scalar, tile, threads)

@@ -80,7 +80,8 @@ class Placement:
         return fits(self.origin[-1] - margin, self.shape[-1] + 2 * margin, self.extents[-1])
 
     def box(self, before: int = 0, after: int = 0) -> Box:
-        """The places in the array that have so many scalars of their row around them, as int32s."""
+        """The places in the array, as int32s, with each row cut short by so many scalars at its
+        ends. A negative number lengthens it."""
         box, margins = [], [(0, 0)] * (len(self.shape) - 1) + [(before, after)]
         axes = zip(self.origin, self.extents, self.shape, margins, strict=True)
         for place, extent, size, (first, spare) in axes:

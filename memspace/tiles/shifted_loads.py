@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
 
@@ -13,14 +13,16 @@ from ..vector.emit.flow import loop, when
 from ..vector.emit.funnel import shift_down
 from ..vector.emit.memory import Route
 from ..vector.emit.threads import sync_warp
-from ..vector.emit.values import Number, Value, convert, negate, select
+from ..vector.emit.values import Number, Value, convert, greater, negate, select
 from ..vector.lanes import Lanes
 from ..vector.scalars import int32, uint32
+from .layouts import floor_divmod
 from .placement import Box, is_within
 from .shared_tile import SHARED
 from .transfer import EDGE_ROUTE, Chunk, Transfer, unravel
 
 _BATCH = 8  # the chunks or scalars that a thread has in flight
+_EDGE_BATCH = 4  # so that an edge does not set the kernel's count of registers
 _SHARED_EDGE = Route("shared", edge=True)
 # Misaligned tiles share cache lines, and DRAM serves a line faster whole than in two halves.
 _WHOLE_LINES = ("L2::128B",)
@@ -31,20 +33,17 @@ def shiftable(transfer: Transfer) -> Box:
     return transfer.box(transfer.lanes, 2 * transfer.lanes - 1)
 
 
-def stage_shifted(transfer: Transfer, chunks: Iterable[Chunk], is_fenced: bool = False) -> None:
-    """As `load_shifted` does, but a batch's loads are all issued before any shift waits.
-
-    Unless a fence is between them, the assembler has predicated loads wait for each other.
-    """
+def stage_shifted(transfer: Transfer, chunks: Iterable[Chunk], at_edge: bool = False) -> None:
+    """As `load_shifted` does, but a batch's loads are all issued before any shift waits."""
     nbytes, chunks = transfer.nbytes, iter(chunks)
     route = Route("global", _WHOLE_LINES, max_bytes=nbytes, edge=True)
-    while batch := list(islice(chunks, _BATCH)):
+    while batch := list(islice(chunks, _EDGE_BATCH if at_edge else _BATCH)):
         loaded = [
             memory.load(x.in_array + -x.misalignment_bytes, 2 * nbytes, route, x.exists)
             for x in batch
         ]
-        if is_fenced and on_gpu():
-            sync_warp()
+        if at_edge and on_gpu():
+            sync_warp()  # or the assembler has these predicated loads wait for each other
         for chunk, words in zip(batch, loaded, strict=True):
             shifted = shift_down(words, chunk.misalignment_bytes * 8, nbytes * 8)
             memory.store(chunk.in_tile, shifted, nbytes, SHARED, chunk.exists)
@@ -54,38 +53,47 @@ def stage_edge(transfer: Transfer, fill: Lanes) -> None:
     """For a tile that has a row's end in it, or lies partly outside the array."""
     lanes, filled = transfer.lanes, fill.broadcast(transfer.lanes).words
     shifted, touched = shiftable(transfer), transfer.box(before=1 - lanes)
-
-    def is_ragged(column: Number) -> Number:
-        return is_within(touched[-1:], (column,)) & negate(is_within(shifted[-1:], (column,)))
-
-    def stage_column(number: Number, state: None) -> None:
-        when(is_ragged(number * lanes), partial(_stage_units, transfer, number * lanes, filled))
-
-    stage_shifted(transfer, (x.within(shifted) for x in transfer.chunks()), is_fenced=True)
+    stage_shifted(transfer, (x.within(shifted) for x in transfer.chunks()), at_edge=True)
     for chunk in transfer.chunks():
-        is_absent = negate(is_within(touched, chunk.places) | is_ragged(chunk.places[-1]))
+        is_ragged = negate(is_within(shifted[-1:], chunk.places[-1:]))
+        is_ragged &= is_within(touched[-1:], chunk.places[-1:])
+        is_absent = negate(is_within(touched, chunk.places) | is_ragged)
         memory.store(chunk.in_tile, filled, transfer.nbytes, SHARED, chunk.exists & is_absent)
-    has_columns = (shifted[-1][0] == 0) & (shifted[-1][1] > transfer.shape[-1] - lanes)
-    when(negate(has_columns), lambda: loop(0, transfer.grid[-1], stage_column))
+
+    # In columns of chunks, the ragged ones lie on either side of those that were shifted.
+    first, stop, gap, gap_stop = (
+        floor_divmod(place + (lanes - 1), lanes)[0] for place in (*touched[-1], *shifted[-1])
+    )
+    gap_columns = greater(gap_stop - gap, 0)
+    columns = stop - first - gap_columns
+
+    def column_start(number: Number) -> Number:
+        return (first + number + select(first + number >= gap, gap_columns, 0, int32)) * lanes
+
+    when(columns > 0, partial(_stage_units, transfer, columns, column_start, filled))
 
 
-def _stage_units(transfer: Transfer, column: Number, filled: Value) -> None:
-    """A column of chunks, with a thread to each scalar or byte so that the loads coalesce."""
+def _stage_units(
+    transfer: Transfer, columns: Number, column_start: Callable[[Number], Number], filled: Value
+) -> None:
+    """Some columns of chunks, with a thread to each scalar or byte so that the loads coalesce."""
     unit_bytes, threads, box = transfer.scalar.unit_bytes, transfer.threads, transfer.box()
     grid = (*transfer.shape[:-1], transfer.nbytes // unit_bytes)
-    count, unit_lanes = math.prod(grid), transfer.lanes // grid[-1]
-    batch_units = min(-(-count // threads), _BATCH) * threads
+    column_units, unit_lanes = math.prod(grid), transfer.lanes // grid[-1]
+    batch_units = min(-(-2 * column_units // threads), _BATCH) * threads  # a row's end has two
 
     def stage_batch(batch: Number, state: None) -> None:
         first, staged = batch * batch_units + convert(transfer.thread, int32), []
-        for number in (first + k for k in range(0, batch_units, threads)):
-            *rows, unit = unravel(convert(number, uint32), grid)
-            places = (*rows, convert(column, uint32) + unit * unit_lanes)
-            source = transfer.corner + transfer.distance_bytes(places)
-            exists, is_there = count % batch_units == 0 or number < count, is_within(box, places)
-            words = memory.load(source, unit_bytes, EDGE_ROUTE, is_there)
+        for number in (convert(first + k, uint32) for k in range(0, batch_units, threads)):
+            column, *rows, unit = (convert(x, int32) for x in unravel(number, (0, *grid)))
+            places, exists = (*rows, column_start(column) + unit * unit_lanes), column < columns
+            source, is_there = (
+                transfer.corner + transfer.distance_bytes(places),
+                is_within(box, places),
+            )
+            words = memory.load(source, unit_bytes, EDGE_ROUTE, exists & is_there)
             staged.append((places, select(is_there, words, filled[: len(words)]), exists))
         for places, words, exists in staged:
             memory.store(transfer.tile.pointer(places), words, unit_bytes, _SHARED_EDGE, exists)
 
-    loop(0, -(-count // batch_units), stage_batch)
+    loop(0, (columns * column_units + (batch_units - 1)) // batch_units, stage_batch)

@@ -38,7 +38,7 @@ def swizzle_bytes(tile: TileType) -> int:
         return tile.swizzle_bytes
     raise PolicyError(
         f"TMA cannot write {tile.layout}: it knows ms.row_major, and ms.swizzled for rows of 32, "
-        "64 or 128 bytes. Use one of those, or method='cp.async'."
+        "64 or 128 bytes without rows_apart. Use one of those, or method='cp.async'."
     )
 
 

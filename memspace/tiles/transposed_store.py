@@ -30,7 +30,7 @@ from ..vector.scalars import int32
 from .layouts import CHUNK_BYTES, floor_divmod
 from .placement import Box, Placement, is_within
 from .shared_tile import SharedTile
-from .team import member_index
+from .team import check_agreement, member_index
 from .transfer import EDGE_ROUTE, GLOBAL
 
 _MAX_LANES = 32  # of a store, each of which takes a read of the tile
@@ -52,24 +52,29 @@ class TransposedStore(Placement):
         self.nbytes = bytes_before(self.lanes, self.scalar)
         self.align_bytes = bytes_before(overlap or self.lanes, self.scalar)
         self.thread = convert(member_index(threads), int32)
-        self.is_plain = self.is_aligned_to(self.scalar.unit_bytes)
+        self.has_chunks = self.is_aligned_to(self.scalar.unit_bytes)
 
     def _refuse_misfits(self, caller: Caller) -> None:
         shape, overlap = self.tile.type.shape, self.overlap
         heights = [self.lanes << doubling for doubling in range(WARP_THREADS.bit_length())]
         if self.threads % WARP_THREADS:
             raise caller.refuse(f"store_transposed needs whole warps, not {self.threads} threads.")
-        if len(shape) != 2 or shape[0] not in heights:
+        if len(shape) != 2:
             raise caller.refuse(
-                f"store_transposed needs a tile of two axes, the first a power of two from "
+                "store_transposed needs a tile of two axes. For a batch, give the index a third."
+            )
+        if shape[0] not in heights:
+            raise caller.refuse(
+                f"store_transposed needs the tile's rows to number a power of two from "
                 f"{heights[0]} to {heights[-1]}. Read any other with tile.column."
             )
         overlaps = [0, *(height for height in heights if height < shape[0])]
         if type(overlap) is not int or overlap not in overlaps:
-            raise caller.refuse(f"overlap is {overlap!r}, but must be a constant in {overlaps}.")
+            raise caller.refuse(f"overlap is {overlap!r}, but must be a Python int in {overlaps}.")
+        check_agreement(caller, overlap)
 
     def write(self) -> None:
-        has_no_ends = self.is_plain if self.overlap else self.is_aligned_to(self.nbytes)
+        has_no_ends = self.has_chunks if self.overlap else self.is_aligned_to(self.nbytes)
         is_inner = has_no_ends & self.is_inside()
         when(is_inner, partial(self._write_chunks, None))
         when(self.valid & negate(is_inner), partial(self._write_edge, has_no_ends))
@@ -80,10 +85,11 @@ class TransposedStore(Placement):
         on_a_byte = Rule((column * self.scalar.bits & 7) == 0, ValueError, sentence, column)
         valid = self.caller.check(on_a_byte, whole_items_rule(self.row, self.scalar))
         lines, (begin, end) = box
-        when(self.is_plain, partial(self._write_chunks, [lines, (begin, end - self.lanes + 1)]))
+        starts = [lines, (begin, end - self.lanes + 1)]
+        when(valid & self.has_chunks, partial(self._write_chunks, starts))
         first = select(has_no_ends & (begin == 0), 1, 0, int32)
         stop = select(has_no_ends & (end == self.length), 1, 2, int32)
-        stop = select(self.is_plain, stop, self.line_threads, int32)
+        stop = select(self.has_chunks, stop, self.line_threads, int32)
         when(valid & (first < stop), lambda: loop(first, stop, partial(self._write_part, box)))
 
     def _skipped(self, start: Pointer) -> Number:
@@ -148,14 +154,14 @@ class TransposedStore(Placement):
         def write_lines(turn: Number, state: None) -> None:
             line, (lines, (begin, end)) = own_line + turn * across, box
             skipped = self._skipped(self.corner + self.distance_bytes((line, 0)))
-            skipped = select(self.is_plain, skipped, 0, int32)
+            skipped = select(self.has_chunks, skipped, 0, int32)
             if self.overlap:
                 begin = greater(begin, skipped)
                 end = lesser(end, skipped + self.length - self.overlap)
-            cut = select(self.is_plain, select(part == 0, begin, end, int32), part * self.lanes)
+            cut = select(self.has_chunks, select(part == 0, begin, end, int32), part * self.lanes)
             chunk = cut - (cut - skipped & self.lanes - 1)  # the start of the one that it is in
             place = chunk + unit * unit_lanes
-            is_written = self.is_plain & ((chunk == cut) | (part == 1) & (chunk < begin))
+            is_written = self.has_chunks & ((chunk == cut) | (part == 1) & (chunk < begin))
             is_left = negate(is_written) & is_within([lines, (begin, end)], (line, place))
             when(is_left, partial(write, line, place))
 

@@ -243,6 +243,13 @@ def test_the_ends_of_misaligned_rows_are_loaded_by_neighbouring_threads():
     assert [len({start // 65 for start in x.addresses.values()}) for x in narrow] == [2] * 16
 
 
+def test_the_ragged_ends_of_a_wide_tile_share_their_requests():
+    copy = ms.TileCopy(ms.int32, 1024, 32)
+    trace = ms.trace(lambda x: copy.load(x, -1, copy.tile()), 1, 32, np.zeros(1022, np.int32))
+    narrow = [x for x in trace.select(op="load", space="global").requests if x.nbytes == 4]
+    assert len(narrow) == 1
+
+
 def test_shifted_loads_fetch_whole_lines(compiler):
     kernel, arguments = round_trip(ms.TileCopy(ms.float32, (32, 32), 128, method="registers"))
     assert "LDG.E.LTC128B.128" in ms.inspect(compiler.jit(kernel), arguments).sass

@@ -50,10 +50,10 @@ def test_values(cuda_target, scalar, shape, threads, overlap):
     kernel = transposer(ms.TileCopy(scalar, shape, threads), overlap)
     step, dtype = max(8 // scalar.bits, 1), holder(scalar)
     items = shape[0] // step
-    origins = [(1, 0), (-1, -3), (3, 35)]
+    origins = [(1, 0), (-1, -3), (3, 35), (0, 2**59)]
     if cuda_target.name != "simulator":
         origins += [(k % 5 - 1, k) for k in range(-items - 1, items + 35)]
-        origins += [(0, 2**59), (2**62, 0), (-(2**62), -(2**59))]
+        origins += [(2**62, 0), (-(2**62), -(2**59))]
     origins = np.array(origins) * (1, step)
     tiles = aligned(random_array((len(origins), shape[0], shape[1] // step), dtype))
     for pitch, columns in (
@@ -87,7 +87,7 @@ def test_a_pipelines_stage_in_a_swizzled_layout(cuda_target, method):
     assert (out == source.T).all()
 
 
-@settings(max_examples=10, deadline=None, derandomize=True)
+@settings(max_examples=10)
 @given(st.integers(1, 70), st.integers(0, 31), st.sampled_from([0, 8, 16]))
 def test_tiles_that_step_by_their_height_write_each_scalar_once(length, offset, overlap):
     copy, height = ms.TileCopy(ms.uint16, (32, 3), 32), 32 - overlap
@@ -136,8 +136,8 @@ def test_the_report_gives_the_stores_width(compiler, overlap):
         (ms.uint8, (32, 16), 48, (0, 0), 0, ms.UsageError, "whole warps"),
         (ms.uint8, (48, 16), 32, (0, 0), 0, ms.UsageError, "power of two from 16 to 512"),
         (ms.uint8, (2, 16, 16), 32, (0, 0), 0, ms.UsageError, "two axes"),
-        (ms.uint8, (64, 16), 32, (0, 0), 8, ms.UsageError, r"constant in \[0, 16, 32\]"),
-        (ms.uint8, (32, 16), 32, (0, 0), 32, ms.UsageError, r"constant in \[0, 16\]"),
+        (ms.uint8, (64, 16), 32, (0, 0), 8, ms.UsageError, r"Python int in \[0, 16, 32\]"),
+        (ms.uint8, (32, 16), 32, (0, 0), 32, ms.UsageError, r"Python int in \[0, 16\]"),
         (ms.int4, (32, 16), 32, (0, 1), 0, ValueError, "inside a byte"),
         (ms.uint16, (8, 8), 32, (0, 0), 0, ValueError, "items are misaligned"),
     ],
@@ -150,3 +150,49 @@ def test_refusals(simulator, scalar, shape, threads, index, overlap, error, comp
             lambda out: copy.store_transposed(out, index, copy.tile(), overlap), 1, threads, out
         )
     assert (out == 1).all()
+
+
+def test_the_tile_may_be_written_just_before_and_just_after():
+    copy = ms.TileCopy(ms.int32, (4, 64), 64)
+
+    def kernel(out):
+        tile, column = copy.tile(), 63 - cuda.threadIdx.x
+        for top in (0, 4):
+            for row in range(4):
+                tile[row, column] = column * 8 + top + row
+            copy.store_transposed(out, (0, top), tile)
+
+    out = aligned(np.zeros((64, 8), np.int32))
+    ms.trace(kernel, 1, 64, out).assert_no_races()
+    assert (out.ravel() == np.arange(512)).all()
+
+
+COPY = ms.TileCopy(ms.int32, (8, 4), 32)
+PIPELINE = ms.Pipeline(COPY)
+
+
+def stores_a_stale_stage(out):
+    stages = PIPELINE.open()
+    stages.fetch(out, (0, 0))
+    stages.fetch(out, (0, 0))
+    stale = stages.wait()
+    stages.wait()
+    stages.fetch(out, (0, 0))
+    COPY.store_transposed(out, (0, 0), stale)
+
+
+def gives_each_thread_its_overlap(out):
+    COPY.store_transposed(out, (0, 0), COPY.tile(), cuda.threadIdx.x % 2 * 4)
+
+
+@pytest.mark.parametrize(
+    "kernel, threads, complaint",
+    [
+        (lambda out: COPY.store_transposed(out, (0, 0), COPY.tile()), 64, "built for 32"),
+        (stores_a_stale_stage, 32, "being refilled"),
+        (gives_each_thread_its_overlap, 32, "give the same"),
+    ],
+)
+def test_misuse_shows_in_the_simulator(simulator, kernel, threads, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        simulator.launch(kernel, 1, threads, np.zeros((8, 8), np.int32))
