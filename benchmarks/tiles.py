@@ -104,7 +104,7 @@ def scan(cuda: Any, mean_length: int) -> Measurement:
     scratch = random_bytes(cpp("scan", "scan", keys, values, expected, count, 0, 0)())
     rate = partial(gigabytes_per_second, 3 * keys.nbytes)
     cub = rate(cpp("scan", "scan", keys, values, expected, count, scratch, scratch.nbytes))
-    states = random_tensor((count // 256,), torch.int32)
+    states = random_tensor((count // 128,), torch.int32)
     ours = rate(bound(cuda, example(cuda, "scan_by_key").scan_by_key, keys, values, out, states))
     assert torch.equal(out, expected)
     work = f"scan by key, 2^28 int32 pairs, runs of about {mean_length:,}"

@@ -16,7 +16,8 @@ CONFIGS = {(4, 4): ms.BlockConfig(128, 32, "warp_transpose")}
 # A tile's status: nothing yet; the sum of its own values; or the sum that the next tile needs.
 EMPTY, PARTIAL, COMPLETE = 0, 1, 2
 # A tile's wait before it first looks back, and between looks. Earlier ones only slow the others.
-DELAY_NS, PAUSE_NS = 1000, 500
+DELAY_NS, PAUSE_NS = 1000, 200
+STATE_BYTES = 128  # a cache line for each tile's: L2 serves the accesses to one line in turn
 CAN_SLEEP = hasattr(cuda, "nanosleep")  # the simulator cannot, and runs the tiles in order
 
 
@@ -31,7 +32,7 @@ def scan_kernels(key, value, config):
     read = ms.Load(value, 2, "global", cache="relaxed.gpu")
     publish = ms.Store(value, 2, "global", cache="relaxed.gpu")
     State, number, warps, last = read.access_type, value.dtype.type, threads // 32, items - 1
-    warps_and_tile = warps + 1
+    warps_and_tile, spacing = warps + 1, STATE_BYTES * 8 // value.bits
 
     @cuda.jit(device=True)
     def look_back(states, tile, lane):
@@ -40,7 +41,7 @@ def scan_kernels(key, value, config):
         if CAN_SLEEP:
             cuda.nanosleep(DELAY_NS)
         while True:
-            state = read(states, max(nearest - lane, 0) * 2)  # 0 is never PARTIAL
+            state = read(states, max(nearest - lane, 0) * spacing)  # 0 is never PARTIAL
             status, total = state[0], state[1]
             stop = ms.warp_min(np.int32(lane * 4 + np.int32(status) if status != PARTIAL else 129))
             if stop & 3 == EMPTY:
@@ -82,12 +83,12 @@ def scan_kernels(key, value, config):
                 own = ends[w, 1] if ends[w, 0] else number(own + ends[w, 1])
                 is_complete = is_complete or ends[w, 0] != 0
             if lane == 0:
-                publish(states, tile * 2, State(COMPLETE if is_complete else PARTIAL, own))
+                publish(states, tile * spacing, State(COMPLETE if is_complete else PARTIAL, own))
             carried = look_back(states, tile, lane) if tile else number(0)
             if lane == 0:
                 ends[warps, 1] = carried
             if lane == 0 and not is_complete:
-                publish(states, tile * 2, State(COMPLETE, number(carried + own)))
+                publish(states, tile * spacing, State(COMPLETE, number(carried + own)))
         cuda.syncthreads()
 
         running = ends[warps, 1]
@@ -104,13 +105,13 @@ def scan_kernels(key, value, config):
 
     @cuda.jit
     def reset(states):
-        publish.masked(states, cuda.grid(1) * 2, State.fill(EMPTY))
+        publish.masked(states, cuda.grid(1) * spacing, State.fill(EMPTY))
 
     return reset, scan
 
 
 def scan_by_key(keys, values, out, states=None, config=None):
-    """Keys are integers, and values have 32 or 64 bits. `states` is scratch: two values a tile."""
+    """Keys are integers, and values have 32 or 64 bits. `states` is scratch, STATE_BYTES a tile."""
     if not keys.shape == values.shape == out.shape:
         raise ValueError("The keys, the values and the result must be equally long.")
     if not len(keys):
@@ -122,7 +123,10 @@ def scan_by_key(keys, values, out, states=None, config=None):
         arch = "sm_{}{}".format(*cuda.get_current_device().compute_capability)
         config = ms.tuned(f"uint{8 * max(sizes)}", arch)
     tiles = -(-len(keys) // (config.threads * config.items))
-    states = cuda.device_array(2 * tiles, values.dtype) if states is None else states
+    count = tiles * STATE_BYTES // values.dtype.itemsize
+    states = cuda.device_array(count, values.dtype) if states is None else states
+    if len(states) < count:
+        raise ValueError(f"states has {len(states)} values, but {tiles} tiles need {count}.")
     reset, scan = scan_kernels(key, value, config)
     reset[-(-tiles // 64), 64](states)
     scan[tiles, config.threads](keys, values, out, states)

@@ -243,9 +243,9 @@ def small_gemm(module, a=(2, 8), bias=(3,), out=(2, 3), **changes):
     return module.gemm(f16(*a), f16(3, 8), f16(*bias), f16(*out), ms.float16, tiling)
 
 
-def scan(module, values=4, out=4, threads=64):
+def scan(module, values=4, out=4, threads=64, states=None):
     config = ms.BlockConfig(threads, 2, "vectorize")
-    return module.scan_by_key(i32(4), i32(values), i32(out), config=config)
+    return module.scan_by_key(i32(4), i32(values), i32(out), states, config)
 
 
 # Masked calls forgive these, so that each would give a plausible, wrong result.
@@ -271,6 +271,7 @@ MISFITS = [
     ("scan_by_key", "equally long", lambda m: scan(m, values=3)),
     ("scan_by_key", "equally long", lambda m: scan(m, out=8)),
     ("scan_by_key", "whole warps", lambda m: scan(m, threads=48)),
+    ("scan_by_key", "need 32", lambda m: scan(m, states=i32(2))),
     ("stencil", "another array", lambda m: m.laplacian(f32(2, 2), f32(3, 4))),
     ("stencil", "another array", lambda m: m.laplacian(*[f32(2, 2)] * 2)),
     ("transpose", "not the transpose", lambda m: m.transpose(u8(3, 5), u8(3, 5), ms.uint8)),
