@@ -16,16 +16,21 @@ TILINGS = {
     64: ((32, 32), 256, 3),
 }
 MISALIGNED_TILINGS = TILINGS | {
-    4: ((512, 64), 256, 3),
+    4: ((256, 256), 256, 3),
     16: ((128, 128), 256, 3),
     32: ((128, 64), 256, 3),
+    64: ((64, 64), 256, 3),
 }
 MAX_BANDS = 65_535  # of columns: all that a grid's second axis counts
 
 
+def lanes_of(scalar):
+    return min(128 // scalar.bits, 32)
+
+
 @cache
 def transpose_kernel(scalar, is_aligned, tile, threads, blocks):
-    lanes, (rows, columns) = min(128 // scalar.bits, 32), tile
+    lanes, (rows, columns) = lanes_of(scalar), tile
     layout = ms.swizzled(tile, scalar, rows_apart=lanes)
     copy = ms.TileCopy(scalar, tile, threads, layout, "registers")
     # Where the result's rows are not aligned, the tiles overlap, so that each can start them where
@@ -58,6 +63,14 @@ def transpose_kernel(scalar, is_aligned, tile, threads, blocks):
     return kernel, grid
 
 
+def tiling_for(scalar, is_aligned, width):
+    """The tuned one, with a taller tile where half its columns would lie outside the matrix."""
+    (rows, columns), *launch = (TILINGS if is_aligned else MISALIGNED_TILINGS)[scalar.bits]
+    while width <= columns // 2 and columns * scalar.bits > 128 and rows < 32 * lanes_of(scalar):
+        rows, columns = rows * 2, columns // 2
+    return (rows, columns), *launch
+
+
 def transpose(source, out, scalar, tile=None, threads=None):
     """`out = source.T`. Sub-byte scalars are packed along the rows, and padded with zeros."""
 
@@ -70,7 +83,7 @@ def transpose(source, out, scalar, tile=None, threads=None):
     if not length or not width:
         return
     is_aligned = out.strides[0] % 16 == 0
-    tuned = (TILINGS if is_aligned else MISALIGNED_TILINGS)[scalar.bits]
+    tuned = tiling_for(scalar, is_aligned, width)
     tiling = (tile or tuned[0], threads or 256, 3) if tile or threads else tuned
     kernel, grid = transpose_kernel(scalar, is_aligned, *tiling)
     if grid(length, width)[1] <= MAX_BANDS:

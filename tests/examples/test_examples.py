@@ -105,22 +105,25 @@ def test_sepia(cuda_target):
         (ms.float16, (136, 72)),
         (ms.int4, (35, 21)),
         (ms.bin1, (43, 19)),
+        (ms.float32, (19, 9)),
         (ms.float64, (33, 35)),
     ],
     ids=str,
 )
 def test_transpose(cuda_target, scalar, shape):
-    if cuda_target.name != "simulator":
-        shape = (shape[0] * 9, shape[1] * 97)
-
     def packed(codes):
         padding = -codes.shape[1] % max(8 // scalar.bits, 1)
         return array_of(np.pad(codes, ((0, 0), (0, padding))), scalar.bits, holder(scalar))
 
-    codes = random_array(shape, f"uint{max(scalar.bits, 8)}") >> max(8 - scalar.bits, 0)
-    out = np.zeros_like(packed(codes.T))
-    cuda_target.example("transpose").transpose(packed(codes), out, scalar, threads=64)
-    assert out.tobytes() == packed(codes.T).tobytes()
+    shapes, threads = [shape], 64
+    if cuda_target.name != "simulator":  # the tuned tilings: misaligned, aligned and narrow
+        shapes, threads = [(shape[0] * 9 + 2, shape[1] * 397), (1152, 777), (2501, 11)], None
+    for shape in shapes:
+        codes = random_array(shape, f"uint{max(scalar.bits, 8)}") >> max(8 - scalar.bits, 0)
+        out = ~np.zeros_like(packed(codes.T).view(np.uint8))
+        source, result = packed(codes), out.view(holder(scalar))
+        cuda_target.example("transpose").transpose(source, result, scalar, threads=threads)
+        assert out.tobytes() == packed(codes.T).tobytes(), shape
 
 
 def test_a_transpose_whose_edges_run_ahead(cuda_target):
