@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 from itertools import islice
 
 from ..vector.emit import memory
@@ -65,35 +64,32 @@ def stage_edge(transfer: Transfer, fill: Lanes) -> None:
         floor_divmod(place + (lanes - 1), lanes)[0] for place in (*touched[-1], *shifted[-1])
     )
     gap_columns = greater(gap_stop - gap, 0)
-    columns = stop - first - gap_columns
+    stop -= gap_columns
 
-    def column_start(number: Number) -> Number:
-        return (first + number + select(first + number >= gap, gap_columns, 0, int32)) * lanes
+    def stage_column(number: Number, state: None) -> None:
+        column = number + select(number >= gap, gap_columns, 0, int32)
+        _stage_units(transfer, column * lanes, filled)
 
-    when(columns > 0, partial(_stage_units, transfer, columns, column_start, filled))
+    when(first < stop, lambda: loop(first, stop, stage_column))
 
 
-def _stage_units(
-    transfer: Transfer, columns: Number, column_start: Callable[[Number], Number], filled: Value
-) -> None:
-    """Some columns of chunks, with a thread to each scalar or byte so that the loads coalesce."""
+def _stage_units(transfer: Transfer, column: Number, filled: Value) -> None:
+    """A column of chunks, with a thread to each scalar or byte so that the loads coalesce."""
     unit_bytes, threads, box = transfer.scalar.unit_bytes, transfer.threads, transfer.box()
     grid = (*transfer.shape[:-1], transfer.nbytes // unit_bytes)
-    column_units, unit_lanes = math.prod(grid), transfer.lanes // grid[-1]
-    batch_units = min(-(-2 * column_units // threads), _BATCH) * threads  # a row's end has two
+    count, unit_lanes = math.prod(grid), transfer.lanes // grid[-1]
+    batch_units = min(-(-count // threads), _BATCH) * threads
 
     def stage_batch(batch: Number, state: None) -> None:
         first, staged = batch * batch_units + convert(transfer.thread, int32), []
-        for number in (convert(first + k, uint32) for k in range(0, batch_units, threads)):
-            column, *rows, unit = (convert(x, int32) for x in unravel(number, (0, *grid)))
-            places, exists = (*rows, column_start(column) + unit * unit_lanes), column < columns
-            source, is_there = (
-                transfer.corner + transfer.distance_bytes(places),
-                is_within(box, places),
-            )
+        for number in (first + k for k in range(0, batch_units, threads)):
+            *rows, unit = unravel(convert(number, uint32), grid)
+            places = (*rows, convert(column, uint32) + unit * unit_lanes)
+            source = transfer.corner + transfer.distance_bytes(places)
+            exists, is_there = count % batch_units == 0 or number < count, is_within(box, places)
             words = memory.load(source, unit_bytes, EDGE_ROUTE, exists & is_there)
             staged.append((places, select(is_there, words, filled[: len(words)]), exists))
         for places, words, exists in staged:
             memory.store(transfer.tile.pointer(places), words, unit_bytes, _SHARED_EDGE, exists)
 
-    loop(0, (columns * column_units + (batch_units - 1)) // batch_units, stage_batch)
+    loop(0, -(-count // batch_units), stage_batch)

@@ -243,11 +243,11 @@ def test_the_ends_of_misaligned_rows_are_loaded_by_neighbouring_threads():
     assert [len({start // 65 for start in x.addresses.values()}) for x in narrow] == [2] * 16
 
 
-def test_the_ragged_ends_of_a_wide_tile_share_their_requests():
+def test_only_the_ends_of_a_wide_tile_are_loaded_narrowly():
     copy = ms.TileCopy(ms.int32, 1024, 32)
     trace = ms.trace(lambda x: copy.load(x, -1, copy.tile()), 1, 32, np.zeros(1022, np.int32))
     narrow = [x for x in trace.select(op="load", space="global").requests if x.nbytes == 4]
-    assert len(narrow) == 1
+    assert sorted(len(request.addresses) for request in narrow) == [3, 3, 4, 4]
 
 
 def test_shifted_loads_fetch_whole_lines(compiler):
