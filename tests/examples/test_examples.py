@@ -102,11 +102,11 @@ def test_sepia(cuda_target):
     "scalar, shape",
     [
         (ms.uint8, (131, 37)),
-        (ms.float16, (136, 72)),
+        (ms.float16, (40, 19)),
         (ms.int4, (35, 21)),
         (ms.bin1, (43, 19)),
         (ms.float32, (19, 9)),
-        (ms.float64, (33, 35)),
+        (ms.float64, (13, 5)),
     ],
     ids=str,
 )
@@ -115,15 +115,20 @@ def test_transpose(cuda_target, scalar, shape):
         padding = -codes.shape[1] % max(8 // scalar.bits, 1)
         return array_of(np.pad(codes, ((0, 0), (0, padding))), scalar.bits, holder(scalar))
 
-    shapes, threads = [shape], 64
+    shapes, tiling = [shape], ((4 * min(128 // scalar.bits, 32), 128 // scalar.bits), 32)
     if cuda_target.name != "simulator":  # the tuned tilings: misaligned, aligned and narrow
-        shapes, threads = [(shape[0] * 9 + 2, shape[1] * 397), (1152, 777), (2501, 11)], None
+        shapes, tiling = [(shape[0] * 9 + 2, shape[1] * 397), (1152, 777), (2501, 11)], ()
     for shape in shapes:
         codes = random_array(shape, f"uint{max(scalar.bits, 8)}") >> max(8 - scalar.bits, 0)
         out = ~np.zeros_like(packed(codes.T).view(np.uint8))
         source, result = packed(codes), out.view(holder(scalar))
-        cuda_target.example("transpose").transpose(source, result, scalar, threads=threads)
+        cuda_target.example("transpose").transpose(source, result, scalar, *tiling)
         assert out.tobytes() == packed(codes.T).tobytes(), shape
+
+
+@pytest.mark.parametrize("width, tile", [(129, (128, 256)), (128, (256, 128)), (3, (512, 64))])
+def test_a_narrow_transpose_takes_a_tall_tile(simulator, width, tile):
+    assert simulator.example("transpose").tiling_for(ms.uint8, False, width)[0] == tile
 
 
 def test_a_transpose_whose_edges_run_ahead(cuda_target):

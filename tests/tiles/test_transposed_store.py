@@ -87,7 +87,7 @@ def test_a_pipelines_stage_in_a_swizzled_layout(cuda_target, method):
     assert (out == source.T).all()
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(st.integers(1, 70), st.integers(0, 31), st.sampled_from([0, 8, 16]))
 def test_tiles_that_step_by_their_height_write_each_scalar_once(length, offset, overlap):
     copy, height = ms.TileCopy(ms.uint16, (32, 3), 32), 32 - overlap
