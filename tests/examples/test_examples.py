@@ -128,7 +128,7 @@ def test_transpose(cuda_target, scalar, shape):
 
 @pytest.mark.parametrize("width, tile", [(129, (128, 256)), (128, (256, 128)), (3, (512, 64))])
 def test_a_narrow_transpose_takes_a_tall_tile(simulator, width, tile):
-    assert simulator.example("transpose").tiling_for(ms.uint8, False, width)[0] == tile
+    assert simulator.example("transpose").tiling_for(ms.uint8, True, width)[0] == tile
 
 
 def test_a_transpose_whose_edges_run_ahead(cuda_target):
