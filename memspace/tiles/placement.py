@@ -39,9 +39,10 @@ class Placement:
         self.corner = self.row.start + bytes_before(self.index[-1], self.scalar)
         self.extents = (*array.shape[outer_axes:-1], self.row.length)
         self.stride_bytes = array.stride_bytes[outer_axes:-1]
-        self.is_plain = (
-            self.valid & self.row.is_contiguous & ((self.index[-1] * self.scalar.bits & 7) == 0)
-        )
+        self.is_plain = self.valid & self.row.is_contiguous & self.starts_on_a_byte()
+
+    def starts_on_a_byte(self) -> Number:
+        return (self.index[-1] * self.scalar.bits & 7) == 0
 
     def distance_bytes(self, places: Places) -> Number:
         """From the corner, in a plain array."""

@@ -80,9 +80,9 @@ class TransposedStore(Placement):
         when(self.valid & negate(is_inner), partial(self._write_edge, has_no_ends))
 
     def _write_edge(self, has_no_ends: Number) -> None:
-        column, box = self.index[-1], self.box()
+        box = self.box()
         sentence = "index {} is misaligned, inside a byte: start a store on a whole one."
-        on_a_byte = Rule((column * self.scalar.bits & 7) == 0, ValueError, sentence, column)
+        on_a_byte = Rule(self.starts_on_a_byte(), ValueError, sentence, self.index[-1])
         valid = self.caller.check(on_a_byte, whole_items_rule(self.row, self.scalar))
         lines, (begin, end) = box
         starts = [lines, (begin, end - self.lanes + 1)]
